@@ -1,0 +1,13 @@
+"""From a short history and a Pyomo or CVXPY model to a Bayesian decision."""
+
+from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
+from bpsp_opt.inference.fit import fit
+from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.continuous import (Beta, Exponential, Flat, Gamma, HalfCauchy, HalfFlat, HalfNormal, InverseGamma, LogNormal, Normal, StudentT, Uniform, Weibull)
+from bpsp_opt.model.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
+from bpsp_opt.model.distributions.mixtures import Mixture, ZeroInflated
+from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWishart, MultivariateNormal
+from bpsp_opt.model.model import Model
+from bpsp_opt.model.nodes import Node, apply
+from bpsp_opt.scenarios import Scenarios

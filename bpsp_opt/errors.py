@@ -1,0 +1,47 @@
+"""Every error that a user can cause, and the argument checks that many calls share."""
+
+from collections.abc import Iterable
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+
+class Error(Exception):
+    """The parent of every error that bpsp_opt raises on purpose."""
+
+
+class ModelError(Error):
+    """The statistical model, the program or an argument cannot be used as written."""
+
+
+class DataError(Error):
+    """Data or scenarios have wrong values, shapes or labels."""
+
+
+class InfeasibleError(Error):
+    """No decision meets the constraints."""
+
+
+class SolverError(Error):
+    """A fit or a solve failed, or the program is unbounded."""
+
+
+def listing(items: Iterable[Any], most: int = 6) -> str:
+    """The first few items, for a message."""
+    shown = [repr(item.item() if hasattr(item, "item") else item) for item in islice(items, most + 1)]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = float("inf")) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise ModelError(f"{name} is {value:,}, past the limit of {most:,}. Use a smaller number.")
+    return int(value)
+
+
+def number_between(name: str, value: Any, low: float, high: float) -> float:
+    """A number strictly between the two ends."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+        raise ModelError(f"{name} must be a number above {low:g} and below {high:g}, not {value!r}.")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Decision methods: where posteriors meet programs."""

@@ -1,0 +1,1 @@
+"""The statistical model: nodes, distributions and the joint density."""

@@ -1,0 +1,172 @@
+"""A model's log joint density on unconstrained coordinates, for a batch of draws at once."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import prod
+from os import cpu_count
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import make_vjp
+from autograd.extend import defvjp, primitive
+from autograd.tracer import getval, isbox
+
+from bpsp_opt.arrays import Array, chunks, quietly
+from bpsp_opt.errors import ModelError
+from bpsp_opt.model import special
+from bpsp_opt.model.graph import Constant, Op, Random, in_order, run, typical_values
+from bpsp_opt.model.model import Model
+from bpsp_opt.tables import entry_names
+
+CHUNK = 1 << 17  # numbers in the largest array of one chunk of draws: small enough to stay in cache
+MAX_THREADS = 4
+
+
+@primitive
+def _columns(z: Array, span: slice) -> Array:
+    return z[:, span]
+
+
+def _columns_vjp(_: Array, z: Array, span: slice) -> Callable[[Array], Array]:
+    def spread(g: Array) -> Array:
+        full = np.zeros(z.shape)
+        full[:, span] = g
+        return full
+
+    return spread
+
+
+defvjp(_columns, _columns_vjp)
+
+
+def _total(batch: Array) -> Array:
+    return batch if batch.ndim == 1 else anp.sum(batch, axis=tuple(range(1, batch.ndim)))
+
+
+class Density:
+    """The unconstrained coordinates are those of all latents, side by side.
+
+    Without `jacobian` the density is that of the natural scale, whose mode is the MAP estimate; without
+    `prior` too, it is the likelihood.
+    """
+
+    def __init__(self, model: Model, prior: bool = True, jacobian: bool = True) -> None:
+        self.model, self.prior, self.jacobian = model, prior, jacobian
+        self.free_shapes = {op: op.distribution.values_lie_in.free_shape(op.shape) for op in model.latents}
+        ends = np.cumsum([0, *map(prod, self.free_shapes.values())])
+        self.spans = {op: slice(a, b) for op, a, b in zip(model.latents, ends, ends[1:])}
+        self.dim = int(ends[-1])
+        self.order = in_order([*model.latents, *(t for seen in model.observations for t in seen.terms)])
+        sizes = [op.size for op in self.order if not isinstance(op, Constant)]
+        self.width, self.work = max([1, self.dim, *sizes]), max(1, sum(sizes))
+
+    def evaluate(self, z: Array, order: list[Op]) -> tuple[dict[Op, Array], dict[Op, Array]]:
+        """The values of `order` at `z`, and each latent's log Jacobian if it has one."""
+        jacobians = {}
+
+        def realise(op: Random, values: dict[Op, Array]) -> Array:
+            free = _columns(z, self.spans[op])
+            if len(self.free_shapes[op]) != 1:
+                free = anp.reshape(free, (len(z), *self.free_shapes[op]))
+            parameters = op.aligned(values[arg] for arg in op.args)
+            value, jacobians[op] = op.distribution.values_lie_in.constrain(free, parameters)
+            return value
+
+        return run(order, realise), jacobians  # type: ignore[return-value]
+
+    @quietly
+    def constrain(self, z: Array) -> dict[str, Array]:
+        values, _ = self.evaluate(z, in_order(self.model.latents))
+        return {op.name: values[op] for op in self.model.latents}
+
+    @quietly
+    def unconstrain(self, latents: dict[str, Array]) -> Array:
+        values = run(in_order(self.model.latents), lambda op, _: latents[op.name])
+        free = [
+            op.distribution.values_lie_in.unconstrain(values[op], op.aligned(values[arg] for arg in op.args))
+            for op in self.model.latents
+        ]
+        return np.concatenate([z.reshape(len(z), -1) for z in free], axis=1)
+
+    def typical_point(self) -> Array:
+        values = typical_values(list(self.model.latents))
+        return np.nan_to_num(self.unconstrain({op.name: v for op, v in zip(self.model.latents, values)})[0])
+
+    def terms(self, z: Array) -> list[tuple[str, Array]]:
+        """The log density's parts, per draw, each with the name of its latent or observation."""
+        values, jacobians = self.evaluate(z, self.order)
+        parts = []
+        for op in self.model.latents:
+            if self.prior:
+                parameters = op.aligned(values[arg] for arg in op.args)
+                parts.append((op.name, _total(op.distribution.log_density(values[op], *parameters))))
+            if self.jacobian and jacobians[op] is not None:
+                parts.append((op.name, _total(jacobians[op])))
+        for seen in self.model.observations:
+            for term in seen.terms:
+                total = np.sum(values[term]) if isinstance(term, Constant) else _total(values[term])
+                parts.append((seen.name, total if seen.weight == 1 else seen.weight * total))
+        return parts
+
+    def _sum(self, z: Array) -> Array:
+        total = np.zeros(len(z))
+        for _, part in self.terms(z):
+            total = total + part
+        return total if isbox(total) or not isbox(z) else total + 0 * z[:, 0]
+
+    @quietly
+    def _chunk(self, z: Array, with_gradient: bool) -> tuple[Array, Array]:
+        try:
+            if not with_gradient:
+                return self._sum(z), None
+            pull_back, value = make_vjp(self._sum)(z)
+            return value, pull_back(np.ones(len(z)))
+        except np.linalg.LinAlgError:  # one draw's matrix fails the whole batch: find which
+            if len(z) == 1:
+                return np.array([-np.inf]), np.zeros_like(z)
+            halves = [self._chunk(half, with_gradient) for half in np.array_split(z, 2)]
+            return _joined(halves, with_gradient)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"A prior or an observation uses a function that autograd cannot differentiate ({error}). "
+                "Write it with NumPy's arithmetic or with autograd.numpy."
+            ) from error
+
+    def _in_chunks(self, z: Array, with_gradient: bool) -> tuple[Array, Array]:
+        parts = [z[part] for part in chunks(len(z), self.width, CHUNK)]
+        if len(parts) == 1:
+            return self._chunk(z, with_gradient)
+        with ThreadPoolExecutor(min(MAX_THREADS, cpu_count() or 1)) as pool:  # NumPy releases the GIL
+            return _joined(list(pool.map(lambda part: self._chunk(part, with_gradient), parts)), with_gradient)
+
+    def value_and_gradient(self, z: Array) -> tuple[Array, Array]:
+        return self._in_chunks(z, True)
+
+    def __call__(self, z: Array) -> Array:
+        """The log density of each row of `z`. Autograd can differentiate it."""
+
+        def value_and_partials(needed: list[bool], z: Array) -> tuple[Array, list[Array]]:
+            value, gradient = self._in_chunks(z, needed[0])
+            return value, [gradient]
+
+        return special.per_draw_sum(value_and_partials, z)
+
+    def coordinate_name(self, index: int) -> str:
+        op = next(op for op, span in self.spans.items() if span.start <= index < span.stop)
+        if self.free_shapes[op] != op.shape:
+            return op.name
+        return entry_names(op.name, op.shape, self.model[op.name].labels)[index - self.spans[op].start]
+
+    @quietly
+    def not_finite_at(self, z: Array) -> list[str]:
+        """Whose term is not finite at some draw."""
+        try:
+            return list(dict.fromkeys(n for n, part in self.terms(z) if not np.isfinite(getval(part)).all()))
+        except np.linalg.LinAlgError:
+            return ["a covariance matrix"]
+
+
+def _joined(results: list[Any], with_gradient: bool) -> tuple[Array, Array]:
+    values, gradients = zip(*results)
+    return np.concatenate(values), np.concatenate(gradients) if with_gradient else None

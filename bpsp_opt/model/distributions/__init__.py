@@ -1,0 +1,1 @@
+"""Probability distributions, usable as priors, likelihoods and predictions."""

@@ -1,0 +1,207 @@
+"""Distributions of counts. Their `log_survival` is asked only about counts of one or more."""
+
+from functools import partial
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from scipy import special as sc
+
+from bpsp_opt.arrays import Array, ranges
+from bpsp_opt.model import special
+from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.count_quantiles import count_quantile
+from bpsp_opt.model.graph import Batched, Constant, Elementwise, Gather, Op, elementwise, folded, pad
+from bpsp_opt.model.pooling import Cells
+from bpsp_opt.model.special import gammaln, xlogy
+from bpsp_opt.model.supports import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITY
+
+TINY = 1e-300  # keeps the log of a mean of exactly zero finite
+
+
+def _log_factorials(cells: Cells) -> Op:
+    return Constant(-sc.gammaln(cells.values + 1).sum())
+
+
+def _log_mean(mean: Op) -> Op:
+    is_exponential = isinstance(mean, Elementwise) and mean.function == "exp"
+    return elementwise("log", mean if is_exponential else elementwise("add", mean, TINY))
+
+
+def _fused(function: Any, ndim: int, ops: list[Op], *values: Array) -> Array:
+    padded = (pad(v[0] if isinstance(op, Constant) else v, op, ndim) for v, op in zip(values, ops))
+    return special.per_draw_sum(function, *padded)
+
+
+def _fused_term(function: Any, statistics: list[Array], *ops: Op) -> Op:
+    """One number per draw, from a function that also gives its partial derivatives."""
+    bound = partial(_fused, partial(function, *statistics), statistics[0].ndim, list(ops))
+    return folded(Batched(bound, (), *ops))
+
+
+def _weighted_sum(values: Array, weights: Array) -> Array:
+    if values.shape[-weights.ndim :] != weights.shape:
+        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, weights.shape))
+    return np.einsum("ij,j->i", values.reshape(-1, weights.size), weights.ravel())
+
+
+def poisson_terms(count: Array, total: Array, needed: list[bool], log_mean: Array) -> tuple[Array, list[Array]]:
+    mean = np.exp(log_mean)
+    value = _weighted_sum(log_mean, total) - _weighted_sum(mean, count)
+    return value, [total - count * mean if needed[0] else None]
+
+
+def negative_binomial_terms(
+    count: Array, total: Array, needed: list[bool], log_mean: Array, dispersion: Array
+) -> tuple[Array, list[Array]]:
+    """The part of the log likelihood that involves the mean."""
+    odds = np.exp(log_mean) * (1 / dispersion)
+    log_scale = np.log1p(odds)
+    weight = total + count * dispersion
+    value = _weighted_sum(log_mean, total) - _weighted_sum(weight * log_scale, np.ones_like(count))
+    if not any(needed):
+        return value, [None, None]
+    odds /= 1 + odds
+    pull = weight * odds
+    return value, [total - pull, pull / dispersion - count * log_scale if needed[1] else None]
+
+
+def rising_terms(tally: Array, steps: Array, needed: list[bool], r: Array) -> tuple[Array, list[Array]]:
+    """The sum of tally x log(1 + steps / r)."""
+    ratio = steps / r
+    return _weighted_sum(np.log1p(ratio), tally), [-tally * ratio / (r + steps) if needed[0] else None]
+
+
+def _log_rising(r: Array, k: Array) -> Array:
+    return special.log_rising(r, k)
+
+
+class Poisson(Distribution):
+    support = COUNTS
+    domains = {"mean": NON_NEGATIVE}
+
+    def __init__(self, mean: Any) -> None:
+        super().__init__(mean)
+
+    def log_density(self, x: Array, mean: Array) -> Array:
+        return xlogy(x, mean) - mean - gammaln(x + 1)
+
+    def quantile(self, u: Array, mean: Array) -> Array:
+        return count_quantile(u, 0.0, mean, -mean, sc.pdtr, mean)
+
+    def log_survival(self, x: Array, mean: Array) -> Array:
+        return special.log_gammainc(x, mean)
+
+    def likelihood(self, cells: Cells) -> list[Op]:
+        groups = cells.pool(_log_mean(self.parameters[0]))
+        statistics = [groups.sum(), groups.sum(cells.values)]
+        return [_fused_term(poisson_terms, statistics, *groups.ops), _log_factorials(cells)]
+
+
+class NegativeBinomial(Distribution):
+    """Counts with variance mean + mean^2 / dispersion."""
+
+    support = COUNTS
+    domains = {"mean": NON_NEGATIVE, "dispersion": POSITIVE}
+
+    def __init__(self, mean: Any, dispersion: Any) -> None:
+        super().__init__(mean, dispersion)
+
+    def log_density(self, x: Array, mean: Array, dispersion: Array) -> Array:
+        coefficient = special.log_rising(dispersion, x) - gammaln(x + 1)
+        return coefficient + xlogy(x, mean) - (x + dispersion) * anp.log1p(mean / dispersion)
+
+    def quantile(self, u: Array, mean: Array, dispersion: Array) -> Array:
+        share = mean / (mean + dispersion)
+        log_p0 = -dispersion * np.log1p(mean / dispersion)
+        return count_quantile(u, share, (dispersion - 1) * share, log_p0, self._cdf, mean, dispersion)
+
+    @staticmethod
+    def _cdf(k: Array, mean: Array, dispersion: Array) -> Array:
+        dispersion = np.minimum(dispersion, 1e8 * (1 + mean))  # Poisson by then, and the ratio would round to 1
+        return sc.betainc(dispersion, k + 1, dispersion / (mean + dispersion))
+
+    def log_survival(self, x: Array, mean: Array, dispersion: Array) -> Array:
+        return special.log_betainc(x, dispersion, mean / (mean + dispersion))
+
+    def likelihood(self, cells: Cells) -> list[Op]:
+        mean, dispersion = self.parameters
+        groups = cells.pool(_log_mean(mean), dispersion)
+        kernel = _fused_term(negative_binomial_terms, [groups.sum(), groups.sum(cells.values)], *groups.ops)
+        return [kernel, self._coefficients(cells), _log_factorials(cells)]
+
+    def _coefficients(self, cells: Cells) -> Op:
+        """The sum of log(Gamma(r + y) / Gamma(r) / r^y): of plain logs where counts are small."""
+        pairs = cells.pool(self.parameters[1], cells.data)
+        groups = cells.pool(self.parameters[1])
+        largest = np.zeros(int(np.prod(groups.shape)))
+        np.maximum.at(largest, groups.member, cells.values)
+        if len(groups.shape) > 1 or not 0 < largest.sum() <= 4 * np.prod(pairs.shape):
+            return elementwise("multiply", pairs.sum(), elementwise(_log_rising, *pairs.ops))
+        lengths = largest.astype(int)
+        starts = np.cumsum(lengths) - lengths
+        slots = int(lengths.sum())
+        first, past = starts[groups.member], starts[groups.member] + cells.values.astype(int)
+        # Slot k of a group counts its cells with y > k.
+        tally = np.cumsum(np.bincount(first, minlength=slots + 1) - np.bincount(past, minlength=slots + 1))
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        r = folded(Gather(groups.ops[0], owner)) if groups.ops[0].size > 1 else groups.ops[0]
+        return _fused_term(rising_terms, [tally[:-1] * 1.0, ranges(0 * lengths, lengths) * 1.0], r)
+
+
+def _pooled_binomial(p: Array, successes: Array, failures: Array) -> Array:
+    return xlogy(successes, p) + xlogy(failures, 1 - p)
+
+
+def _pooled_logistic(score: Array, successes: Array, failures: Array) -> Array:
+    return (successes + failures) * special.log_expit(score) - failures * score
+
+
+class Binomial(Distribution):
+    support = COUNTS
+    domains = {"n": COUNTS, "p": PROBABILITY}
+
+    def __init__(self, n: Any, p: Any) -> None:
+        super().__init__(n, p)
+
+    def log_density(self, x: Array, n: Array, p: Array) -> Array:
+        return gammaln(n + 1) - gammaln(x + 1) - gammaln(n - x + 1) + _pooled_binomial(p, x, n - x)
+
+    def quantile(self, u: Array, n: Array, p: Array) -> Array:
+        rarer = np.minimum(p, 1 - p)  # counting the rarer kind keeps the odds at most 1
+        odds = rarer / (1 - rarer)
+        level = np.where(p > 0.5, 1 - u, u)
+        found = count_quantile(level, -odds, (n + 1) * odds, n * np.log1p(-rarer), self._cdf, n, rarer)
+        return np.where(p > 0.5, n - np.minimum(found, n), np.minimum(found, n))
+
+    @staticmethod
+    def _cdf(k: Array, n: Array, p: Array) -> Array:
+        return np.where(k >= n, 1.0, sc.betainc(np.maximum(n - k, 1), k + 1, 1 - p))
+
+    def log_survival(self, x: Array, n: Array, p: Array) -> Array:
+        return special.log_betainc(x, n - x + 1, p)
+
+    def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
+        n = self.parameters[0]
+        return ~COUNTS.contains(x) | (x > getattr(n, "value", np.inf)), "a whole number from 0 to its n"
+
+    def likelihood(self, cells: Cells) -> list[Op]:
+        n, p = self.parameters
+        if not isinstance(n, Constant):
+            return super().likelihood(cells)
+        trials, hits = np.broadcast_to(n.value, cells.shape).ravel()[cells.index], cells.values
+        logistic = isinstance(p, Elementwise) and p.function == "expit"
+        groups = cells.pool(p.args[0] if logistic else p)
+        statistics = groups.sum(hits), groups.sum(trials - hits)
+        kernel = elementwise(_pooled_logistic if logistic else _pooled_binomial, *groups.ops, *statistics)
+        return [kernel, Constant(-np.sum(np.log(trials + 1) + sc.betaln(hits + 1, trials - hits + 1)))]
+
+
+class Bernoulli(Binomial):
+    support = BINARY
+
+    def __init__(self, p: Any) -> None:
+        super().__init__(1, p)
+
+    def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
+        return ~BINARY.contains(x), BINARY.description

@@ -1,0 +1,170 @@
+"""The kinds of operation in a model's graph, and their evaluation with all draws on axis 0.
+
+A constant's value has no axis of draws. `nodes.py` gives these the manners of a NumPy array.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from scipy import sparse
+
+from bpsp_opt.arrays import Array, Shape
+from bpsp_opt.model import special
+
+SPECIAL = ("gammaln", "expit", "logit", "log_expit", "erf", "ndtr", "log_ndtr", "xlogy", "where")
+
+
+class Op:
+    """An operation on the values of `args`, with the shape of one draw."""
+
+    def __init__(self, shape: Shape, *args: "Op") -> None:
+        self.shape, self.args = shape, args
+        self.size = prod(shape)
+        self.is_outcome: bool = any(arg.is_outcome for arg in args)
+
+    def compute(self, *values: Array) -> Array:
+        raise NotImplementedError
+
+
+class Constant(Op):
+    def __init__(self, value: Array) -> None:
+        self.value = np.asarray(value, dtype=float)
+        super().__init__(self.value.shape)
+
+    def compute(self, *values: Array) -> Array:
+        return self.value
+
+
+class Elementwise(Op):
+    """`function` is a callable, or the name of one: autograd's wrappers cannot be pickled."""
+
+    def __init__(self, function: Callable[..., Array] | str, *args: Op) -> None:
+        super().__init__(np.broadcast_shapes(*(arg.shape for arg in args)), *args)
+        self.function = function
+
+    def compute(self, *values: Array) -> Array:
+        function = self.function
+        if isinstance(function, str):
+            function = getattr(special if function in SPECIAL else anp, function)
+        result = function(*(pad(v, arg, len(self.shape)) for v, arg in zip(values, self.args)))
+        return result.astype(float) if result.dtype == bool else result
+
+
+class Gather(Op):
+    """Any rearrangement: each entry is the entry of the argument at a flat `index`."""
+
+    def __init__(self, arg: Op, index: Array) -> None:
+        super().__init__(np.shape(index), arg)
+        self.index = np.ravel(index)
+
+    @cached_property
+    def scatter(self) -> Any:
+        columns = (np.ones(self.size), self.index, np.arange(self.size + 1))
+        return sparse.csc_array(columns, shape=(self.args[0].size, self.size))
+
+    def compute(self, *values: Array) -> Array:
+        flat = values[0] if values[0].ndim == 2 else anp.reshape(values[0], (len(values[0]), -1))
+        picked = special.gather(flat, self.index, self.scatter)
+        return picked if len(self.shape) == 1 else anp.reshape(picked, (len(flat), *self.shape))
+
+
+class Regression(Op):
+    """A constant matrix times a vector, kept apart so that single rows can be pooled or left out."""
+
+    def __init__(self, matrix: Array, vector: Op) -> None:
+        super().__init__(matrix.shape[:1], vector)
+        self.matrix = matrix
+
+    def compute(self, *values: Array) -> Array:
+        return anp.dot(values[0], self.matrix.T)
+
+
+class Batched(Op):
+    """Any function of whole batches. A constant argument arrives as a batch of one."""
+
+    def __init__(self, function: Callable[..., Array], shape: Shape, *args: Op) -> None:
+        super().__init__(shape, *args)
+        self.function = function
+
+    def compute(self, *values: Array) -> Array:
+        return self.function(*(v[None] if isinstance(a, Constant) else v for v, a in zip(values, self.args)))
+
+
+class Random(Op):
+    """A latent or an outcome. Its arguments are its distribution's parameters."""
+
+    def __init__(self, name: str, distribution: Any, shape: Shape, is_outcome: bool) -> None:
+        super().__init__(shape, *distribution.parameters)
+        self.name, self.distribution, self.is_outcome = name, distribution, is_outcome
+
+    def aligned(self, values: Iterable[Array]) -> list[Array]:
+        """Parameter values, padded to broadcast against a batch of this node's values."""
+        return self.distribution.aligned(values, len(self.shape))
+
+
+def pad(value: Array, op: Op, ndim: int) -> Array:
+    """Insert axes after the axis of draws, so that one draw has `ndim` of them."""
+    if isinstance(op, Constant) or len(op.shape) == ndim:
+        return value
+    return anp.reshape(value, (len(value), *[1] * (ndim - len(op.shape)), *op.shape))
+
+
+def folded(op: Op) -> Op:
+    """`op`, computed now if its arguments are constants."""
+    constants = [arg.value for arg in op.args if isinstance(arg, Constant)]
+    if len(constants) < len(op.args):
+        return op
+    with np.errstate(all="ignore"):
+        if isinstance(op, Gather | Regression):
+            return Constant(op.compute(constants[0][None])[0])
+        return Constant(np.reshape(op.compute(*constants), op.shape))
+
+
+def elementwise(function: Callable[..., Array] | str, *args: Any) -> Op:
+    ops = [arg if isinstance(arg, Op) else Constant(arg) for arg in args]
+    if function == "log" and isinstance(ops[0], Elementwise) and ops[0].function == "exp":
+        return ops[0].args[0]
+    return folded(Elementwise(function, *ops))
+
+
+def in_order(targets: Iterable[Op], given: Callable[[Op], bool] = lambda op: False) -> list[Op]:
+    """All that the targets need, arguments first. The arguments of a `given` operation are not needed."""
+    order: list[Op] = []
+    seen: set[Op] = set()
+    stack = [(op, False) for op in reversed(list(targets))]
+    while stack:
+        op, expanded = stack.pop()
+        if expanded:
+            order.append(op)
+        elif op not in seen:
+            seen.add(op)
+            stack.append((op, True))
+            stack.extend((arg, False) for arg in (() if given(op) else reversed(op.args)))
+    return order
+
+
+def run(order: list[Op], realise: Callable[[Random, dict[Op, Array]], Array]) -> dict[Op, Array]:
+    """Evaluate operations in order. `realise` gives the values of latents and outcomes."""
+    values: dict[Op, Array] = {}
+    for op in order:
+        if isinstance(op, Random):
+            values[op] = realise(op, values)
+        else:
+            values[op] = op.compute(*(values[arg] for arg in op.args))
+    return values
+
+
+def typical_values(targets: list[Op], draws: int = 1) -> list[Array]:
+    """The targets' values with every latent and outcome near the middle of its distribution."""
+
+    def realise(op: Random, values: dict[Op, Array]) -> Array:
+        parameters = op.aligned(values[arg] for arg in op.args)
+        return op.distribution.typical((draws, *op.shape), parameters, op.is_outcome)
+
+    with np.errstate(all="ignore"):
+        values = run(in_order(targets), realise)
+    return [values[op] for op in targets]

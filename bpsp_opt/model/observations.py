@@ -1,0 +1,113 @@
+"""Data attached to a model: checked, aligned by label, and reduced to likelihood terms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.errors import DataError, ModelError
+from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.graph import Constant, Op, typical_values
+from bpsp_opt.model.nodes import Node, as_node, in_label_order
+from bpsp_opt.model.pooling import Cells
+from bpsp_opt.model.supports import Positive, Unit
+from bpsp_opt.tables import Labels, refuse_cells
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`weight` times the sum of all entries of `terms` is this observation's part of the log joint."""
+
+    name: str
+    terms: list[Op]
+    weight: float
+
+
+@dataclass(frozen=True)
+class Data(Observation):
+    distribution: Distribution
+    values: Array
+    censored: Array
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Loss(Observation):
+    calibrate: bool
+
+
+@quietly
+def observed(name: str, distribution: Distribution, data: Any, censored: Any, weight: float) -> Data:
+    owner = f"The data of {name!r}"
+    table = as_node(data, owner)
+    if not isinstance(table.op, Constant):
+        raise DataError(f"{owner} is a node. Give numbers: an array, a list or a pandas object.")
+    if table.shape[1:] == (1,) and distribution.shape == table.shape[:1]:
+        table = table[:, 0]  # a one-column table against one value per row
+    if table.size == 0 and distribution.event_ndim < table.ndim:
+        return Data(name, [], weight, distribution, table.op.value, table.op.value > 0, table.labels)  # type: ignore[attr-defined]
+    if not fits(distribution.shape, table.shape):
+        raise DataError(
+            f"{owner} has shape {table.shape}, but its {distribution.name} has shape {distribution.shape}. "
+            "Put one observation in each row, and give the distribution one entry per column, or per cell."
+        )
+    table = in_label_order(table, distribution.labels)
+    values = table.op.value  # type: ignore[attr-defined]
+    present = ~np.isnan(values)
+    flags = _censoring(name, censored, table, present)
+    refuse_cells(np.isinf(values), values, owner, "data must be finite. Write NaN for a gap.", table.labels)
+    wrong, description = distribution.impossible(values, flags)
+    why = f"a value of {distribution.name} is {description}. Correct it, or choose another distribution."
+    refuse_cells(wrong & present, values, owner, why, table.labels)
+    _check_arguments(owner, distribution, table, present)
+
+    terms = []
+    if (present & ~flags).any():
+        terms += distribution.likelihood(Cells(values, present & ~flags))
+    if (informative := flags & ~certain(distribution, values)).any():
+        terms += distribution.censored_likelihood(Cells(values, informative))
+    return Data(name, terms, weight, distribution, values, flags, table.labels)
+
+
+def certain(distribution: Distribution, values: Array) -> Array:
+    """Where "at least this value" says nothing."""
+    support = distribution.values_lie_in
+    return (values <= 0) & (support.discrete or isinstance(support, Positive | Unit))
+
+
+def fits(inner: tuple[int, ...], outer: tuple[int, ...]) -> bool:
+    return len(inner) <= len(outer) and all(a in (1, b) for a, b in zip(inner[::-1], outer[::-1]))
+
+
+def _censoring(name: str, censored: Any, table: Node, present: Array) -> Array:
+    if censored is None:
+        return np.zeros(table.shape, dtype=bool)
+    owner = f"`censored` of {name!r}"
+    flags = as_node(censored, owner)
+    if not isinstance(flags.op, Constant) or flags.shape not in ((), table.shape):
+        raise DataError(f"{owner} has shape {flags.shape}. Give booleans in the data's shape, {table.shape}.")
+    flags = in_label_order(flags, table.labels)
+    values = np.broadcast_to(flags.op.value, table.shape)  # type: ignore[attr-defined]
+    wrong = present & (values != 0) & (values != 1)
+    refuse_cells(wrong, values, owner, "it must be True or False wherever there is data.", table.labels)
+    return present & (values == 1)
+
+
+def _check_arguments(owner: str, distribution: Distribution, table: Node, present: Array) -> None:
+    """A gap in a predictor is harmless only where the data has one too."""
+    if distribution.event_ndim:
+        return
+    for value in distribution.aligned(typical_values(distribution.parameters), table.ndim):
+        if np.isnan(value).any():
+            gaps = np.broadcast_to(np.isnan(value), (1, *table.shape))[0] & present
+            why = (
+                f"an argument of its {distribution.name} is NaN there. Fill the gap in the predictor or set "
+                "this value to NaN; and keep logs and roots to positive values."
+            )
+            refuse_cells(gaps, table.op.value, owner, why, table.labels)  # type: ignore[attr-defined]
+
+
+def check_before_outcomes(what: str, ops: list[Op]) -> None:
+    if any(op.is_outcome for op in ops):
+        raise ModelError(f"{what} depends on a predicted value. Only later predictions may use one.")

@@ -1,0 +1,1 @@
+"""The user's Pyomo or CVXPY program, read into one two-stage form."""

@@ -1,0 +1,194 @@
+"""`Scenarios`: the one value in which the statistical and the decision half meet."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bpsp_opt.arrays import MAX_SCENARIOS, MAX_VALUES, Array
+from bpsp_opt.errors import DataError, listing
+from bpsp_opt.tables import (
+    Labels,
+    check_label_counts,
+    entry_names,
+    labels_of,
+    refuse_cells,
+    reordering,
+    to_floats,
+    to_labels,
+)
+
+
+def check_size(count: int, width: int) -> None:
+    """Refuse a set of scenarios that is too large, before it is allocated."""
+    if count > MAX_SCENARIOS or count * width > MAX_VALUES:
+        raise DataError(
+            f"{count:,} scenarios of {width:,} values each are past the limit of {MAX_SCENARIOS:,} "
+            f"scenarios and {MAX_VALUES:,} values in all. Use fewer scenarios."
+        )
+
+
+class Scenarios:
+    """Weighted joint values of named quantities, with scenarios on axis 0.
+
+    `values` maps names to arrays, or to DataFrames whose columns are labels. `labels` maps names to a
+    sequence, or to a tuple of sequences, one per axis. `groups` says which latent draw each scenario
+    came from.
+    """
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        weights: Any = None,
+        labels: Mapping[str, Any] | None = None,
+        groups: Any = None,
+    ) -> None:
+        if isinstance(values, pd.DataFrame) or not isinstance(values, Mapping) or not values:
+            raise DataError("Scenarios takes a dict from names to arrays, such as {'demand': table}.")
+        if labels is not None and (not isinstance(labels, Mapping) or set(labels) - set(values)):
+            raise DataError(f"`labels` must be a dict whose keys are among the names {listing(values)}.")
+        tables = [item for item in (*values.values(), weights, groups) if labels_of(item)]
+        rows = tables[0].index if tables else None
+        self._values: dict[str, Array] = {}
+        self.labels: dict[str, Labels] = {}
+        for name, data in values.items():
+            self._add(name, _in_row_order(data, rows), (labels or {}).get(name))
+        counts = {name: len(array) for name, array in self._values.items()}
+        if len(set(counts.values())) > 1:
+            raise DataError(f"The values differ in their number of scenarios (axis 0): {counts}.")
+        self.weights = _normalised(_in_row_order(weights, rows), len(self))
+        self.groups = None if groups is None else np.array(_in_row_order(groups, rows))
+        if self.groups is not None and self.groups.shape != (len(self),):
+            raise DataError(f"`groups` needs one entry for each of the {len(self)} scenarios.")
+        self._drop_empty_rows(rows)
+
+    def _add(self, name: str, data: Any, labels: Any) -> None:
+        owner = f"Scenarios' {name!r}"
+        if getattr(data, "shape", None):
+            check_size(len(data), data.size // max(1, len(data)))
+        array = to_floats(data, owner)
+        if array.ndim == 0 or array.size == 0:
+            raise DataError(f"{owner} holds no scenarios. Give an array with scenarios on axis 0.")
+        columns = data.columns if isinstance(data, pd.DataFrame) else None
+        axes = to_labels(columns if labels is None else labels, array.ndim - 1, owner)
+        check_label_counts(axes, array.shape[1:], owner)
+        if columns is not None and (order := reordering(columns, axes[0])) is not None:
+            array = array[:, order]
+        self._values[name], self.labels[name] = array, axes
+
+    def _drop_empty_rows(self, rows: Any) -> None:
+        """A row that is blank in every table is no scenario. Any other gap is an error."""
+        gaps = [np.isnan(array).reshape(len(array), -1).all(axis=1) for array in self._values.values()]
+        blank = np.all(gaps, axis=0) & (rows is not None)
+        blank &= self.weights[~blank].sum() > 0
+        for name, array in self._values.items():
+            wrong = ~np.isfinite(array)
+            wrong[blank] = False
+            why = "a scenario needs finite values. Fill or drop that row."
+            refuse_cells(wrong, array, f"Scenarios' {name!r}", why, (rows, *self.labels[name]))
+            self._values[name] = array[~blank] if blank.any() else array
+            self._values[name].flags.writeable = False
+        self.weights = self.weights[~blank] / self.weights[~blank].sum()
+        self.groups = None if self.groups is None else self.groups[~blank]
+
+    @classmethod
+    def from_xarray(cls, dataset: Any) -> "Scenarios":
+        """Predictive draws from PyMC, NumPyro or Stan: chain and draw stacked, coordinates as labels."""
+        if hasattr(dataset, "dims") and not hasattr(dataset, "data_vars") and dataset.name is not None:
+            dataset = dataset.to_dataset()
+        if not len(getattr(dataset, "data_vars", ())):
+            raise DataError("from_xarray takes one group of draws, such as idata['posterior_predictive'].")
+        stacked = {str(name): stack_draws(array) for name, array in dataset.data_vars.items()}
+        return cls(
+            {name: values for name, (values, _) in stacked.items()},
+            labels={name: labels for name, (_, labels) in stacked.items() if any(x is not None for x in labels)},
+        )
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._values:
+            raise DataError(f"The scenarios have no {name!r}. They have {listing(self._values, 20)}.")
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._values.values())))
+
+    def keys(self) -> list[str]:
+        return list(self._values)
+
+    def assign(self, **changes: Any) -> "Scenarios":
+        """A what-if: each name takes an array, or a function of the scenarios. Weights and labels stay."""
+        current = self
+        for name, change in changes.items():
+            new = change(current) if callable(change) else change
+            labels = dict(current.labels)
+            old = labels.pop(name, None)
+            if isinstance(new, pd.Series) and old and old[0] is not None and old[0].isin(new.index).all():
+                new = new.loc[old[0]].to_numpy()[None]  # one value per label, in every scenario
+            if not isinstance(new, pd.DataFrame):
+                new = to_floats(new, f"The assigned {name!r}")
+                shape = current[name].shape if name in current else (len(self), *new.shape[1:])
+                try:
+                    new = np.broadcast_to(new, shape)
+                except ValueError:
+                    raise DataError(f"The assigned {name!r} has shape {new.shape}, not {shape}.") from None
+                labels[name] = old if old is not None else _shared_labels(current, shape)
+            elif old and reordering(new.columns, old[0]) is not None:
+                labels[name] = old
+            known = {key: axes for key, axes in labels.items() if axes and any(x is not None for x in axes)}
+            current = Scenarios({**current._values, name: new}, self.weights, known, self.groups)
+        return current
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per scenario: a column per entry, and the weight."""
+        names = [entry for n in self for entry in entry_names(n, self[n].shape[1:], self.labels[n])]
+        table = np.column_stack([*(self[name].reshape(len(self), -1) for name in self), self.weights])
+        return pd.DataFrame(table, columns=[*names, "weight"]).rename_axis("scenario")
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}{list(self[name].shape[1:]) or ''}" for name in self)
+        return f"Scenarios({len(self):,} of {shapes})"
+
+
+def stack_draws(array: Any) -> tuple[Array, Labels]:
+    """An xarray DataArray with chain and draw merged into axis 0, and the labels of its other axes."""
+    leading = [dim for dim in ("chain", "draw", "sample") if dim in array.dims]
+    if not leading:
+        raise DataError(f"{array.name!r} has no 'chain', 'draw' or 'sample' dimension. Drop it or rename one.")
+    array = array.transpose(*leading, ...)
+    # ArviZ numbers a dimension that was given no coordinates: those are positions, not labels.
+    named = [None if f"{array.name}_dim_" in str(dim) else array.indexes.get(dim) for dim in array.dims]
+    return array.values.reshape(-1, *array.shape[len(leading) :]), tuple(named[len(leading) :])
+
+
+def _shared_labels(scenarios: Scenarios, shape: tuple[int, ...]) -> Labels:
+    """The labels on which all values of this shape agree, for a new value made from them."""
+    peers = [scenarios.labels[name] for name in scenarios if scenarios[name].shape == shape]
+    agreed = []
+    for axis in range(len(shape) - 1):
+        known = [labels[axis] for labels in peers if labels[axis] is not None]
+        agreed.append(known[0] if known and all(known[0].equals(other) for other in known) else None)
+    return tuple(agreed)
+
+
+def _in_row_order(data: Any, rows: Any) -> Any:
+    order = reordering(data.index, rows) if labels_of(data) else None
+    return data if order is None else data.iloc[order]
+
+
+def _normalised(weights: Any, count: int) -> Array:
+    if weights is None:
+        return np.full(count, 1 / count)
+    array = to_floats(weights, "`weights`")
+    if array.shape != (count,):
+        raise DataError(f"`weights` has shape {array.shape}. Give one for each of the {count} scenarios.")
+    refuse_cells(~np.isfinite(array) | (array < 0), array, "`weights`", "weights are finite and not negative.")
+    if not array.any():
+        raise DataError("`weights` are all zero. Give at least one scenario a positive weight.")
+    return array / array.sum()

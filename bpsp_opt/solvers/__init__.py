@@ -1,0 +1,1 @@
+"""Routes that evaluate a decision on scenarios and minimise sample averages."""
