@@ -11,3 +11,9 @@ from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWis
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.nodes import Node, apply
 from bpsp_opt.scenarios import Scenarios
+from bpsp_opt.analysis.evaluate import Evaluation, evaluate
+from bpsp_opt.methods.minmax import LCVB, RSVB
+from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
+from bpsp_opt.methods.result import Result
+from bpsp_opt.methods.solve import solve
+from bpsp_opt.program.problem import Problem

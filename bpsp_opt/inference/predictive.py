@@ -26,22 +26,25 @@ class Predictive:
                 f"The posterior has no {listing(unknown)}; it has {listing(known, 20)}. Add it with "
                 "model.predict or model.derive before fitting."
             )
-        computed = list(model.named) if changes else names  # a what-if may read any name
+        computed = list(model.named) if changes or not names else names  # a what-if may read any name
         self.simulator = Simulator(model, computed)
         self.labels = {n: model[n].labels for n in computed if any(x is not None for x in model[n].labels)}
         self.outcome_width = self.simulator.width
         self.width = self.outcome_width + belief.width
         self.size = max(self.width, sum(model[name].size for name in computed))
+        self.microseconds = 0.04 * self.width + self.simulator.microseconds  # a rough cost per scenario
 
     def points(self, n: int, rng: np.random.Generator, centred: bool = False) -> Array:
         check_size(n, self.size)
         return uniforms(n, self.width, rng, centred)
 
     def nested_points(self, draws: int, repeats: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Points for `draws` of the latents, and `repeats` stratified points for the outcomes of each."""
+        """Points for an even number of draws of the latents, and `repeats` stratified outcomes for each."""
         check_size(draws * repeats, self.size)
-        outer = uniforms(draws, self.width, rng, centred=True)
-        return outer[:, self.outcome_width :], nested_uniforms(outer[:, : self.outcome_width], repeats, rng)
+        outer = uniforms(draws, self.belief.width, rng, centred=True)
+        # Mirrored draws share their outcomes' points, so that their difference shows the latents alone.
+        offsets = uniforms(draws // 2, self.outcome_width, rng, centred=True)
+        return outer, np.tile(nested_uniforms(offsets, repeats, rng), (2, 1))
 
     def at(self, points: Array) -> Scenarios:
         parts = [

@@ -25,6 +25,8 @@ class Simulator:
         self.spans = {op: slice(a, b) for op, a, b in zip(drawn, ends, ends[1:])}
         self.width = int(ends[-1])
         self.largest = max((op.size for op in self.order if not isinstance(op, Constant)), default=1)
+        loops = sum(not getattr(getattr(op, "function", None), "vectorized", True) for op in self.order)
+        self.microseconds = 0.1 * self.width + 0.01 * self.largest + 20 * loops
 
     @quietly
     def __call__(self, latents: dict[str, Array], points: Array, repeats: int = 1) -> dict[str, Array]:

@@ -1,0 +1,51 @@
+"""Sample averages handed back as native objects, for workflows that the user already has."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from bpsp_opt.errors import ModelError
+from bpsp_opt.methods.job import check_arguments
+from bpsp_opt.program.problem import Problem, as_list, checked_uncertain, language_of
+from bpsp_opt.scenarios import Scenarios
+from bpsp_opt.solvers import extensive
+from bpsp_opt.solvers.structure import Structure
+from bpsp_opt.solvers.tiling import Tiling
+
+
+def _check_scenarios(call: str, scenarios: Any) -> None:
+    if not isinstance(scenarios, Scenarios):
+        raise ModelError(f"bp.{call} takes Scenarios, not a {type(scenarios).__name__}. Use posterior.scenarios(n).")
+
+
+def expectation(expr: Any, scenarios: Scenarios, decide: Any, uncertain: Mapping[str, Any]) -> Any:
+    """The sample average of a Pyomo or CVXPY expression, as an expression in the `decide` variables."""
+    _check_scenarios("expectation", scenarios)
+    if (language := language_of(expr)) is None:
+        raise ModelError(f"bp.expectation takes a Pyomo or CVXPY expression, not a {type(expr).__name__}.")
+    module = import_module(f"bpsp_opt.program.{language}.expectation")
+    return module.expectation(expr, scenarios, as_list(decide), checked_uncertain(uncertain))
+
+
+def extensive_form(problem: Problem, scenarios: Scenarios) -> Any:
+    """The whole sample-average program, as a new `ConcreteModel` or `cvxpy.Problem`.
+
+    In Pyomo, components keep their names, and recourse gains the scenario's number as its first index.
+    In CVXPY, the decision is the user's own variables.
+    """
+    _check_scenarios("extensive_form", scenarios)
+    check_arguments(problem, scenarios)
+    reading = problem.read()
+    form = reading.form
+    tiling: Tiling = extensive.tile(Structure(form), reading.inputs.features(scenarios))
+    columns, rows = tiling.columns.names(form.column_names), tiling.rows.names(form.row_names)
+    return reading.native(tiling.weighted(scenarios.weights), columns, rows)
+
+
+def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:
+    """A scenario creator for mpi-sppy. Its `.names` are the scenario names to pass beside it."""
+    _check_scenarios("scenario_creator", scenarios)
+    check_arguments(problem, scenarios)
+    if problem.language != "pyomo":
+        raise ModelError("mpi-sppy takes Pyomo models only. For CVXPY, use bp.solve or bp.extensive_form.")
+    return import_module("bpsp_opt.program.pyomo.creator").ScenarioCreator(problem.program, problem.read(), scenarios)

@@ -1,0 +1,135 @@
+"""Minimising an expectation: how many scenarios to use, and whether the decision holds beyond them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bpsp_opt.arrays import Array
+from bpsp_opt.errors import InfeasibleError, SolverError
+from bpsp_opt.methods.assessment import Assessment, assess
+from bpsp_opt.methods.job import Batch, Job
+from bpsp_opt.methods.sampler import Sampler
+from bpsp_opt.progress import progress
+from bpsp_opt.solvers.samples import Sample, Solution
+
+GROWTH = 4
+JUST_BEYOND, FAR_BEYOND, FARTHEST = 1.25, 7.0, 9.0  # a stretch; and the two last in standard deviations
+
+
+@dataclass
+class Outcome:
+    """A decision, the batch that it was chosen on, and what it is worth."""
+
+    solution: Solution
+    batch: Batch
+    assessment: Assessment
+    history: list[dict[str, Any]] = field(default_factory=list)
+    guards: list[Sample] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    spread: float = 0.0
+
+
+def _in_time(job: Job, batch: Batch, previous: Solution | None, guards: list[Sample]) -> Solution:
+    """The batch's decision or, if time runs out, the best one known."""
+    if previous is None and np.isfinite(job.settings.deadline):
+        previous = job.first_guess(batch)
+    known = [] if previous is None or previous.x is None else [replace(previous, status="time_limit", duals=None)]
+    if job.settings.seconds > 0 or not known:
+        solution = job.decide(batch, known[0].x if known else None, guards)
+        if solution.status != "time_limit":
+            return solution
+        known += [solution] * (solution.x is not None)
+    values = [batch.average.of(job.losses(solution.x, batch)) for solution in known]
+    if not np.isfinite(values).any():
+        raise SolverError("`time_limit` ran out before any feasible decision was found. Allow more time.")
+    return known[int(np.argmin(values))]
+
+
+def on_scenarios(job: Job, batch: Batch) -> Outcome:
+    solution = _in_time(job, batch, None, [])
+    assessment = assess(job, solution.x, [batch])
+    if assessment.failure:
+        lead = "The solver's decision misses its own tolerances, and is infeasible"
+        raise job.infeasible_decision(solution.x, *assessment.failure, assessment.infeasible_share, lead)
+    return Outcome(solution, batch, assessment, [{"scenarios": len(batch), "value": job.sign * assessment.value}])
+
+
+def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
+    """Grow the sample until its estimated optimality gap is under `tol` spreads, unless `n` fixes it."""
+    job, fixed = sampler.job, n is not None
+    n = n or sampler.affordable(0.015, 32, 4096, solving=True)
+    cap = n if fixed else min(sampler.affordable(100, GROWTH * n, solving=True), max(GROWTH * n, sampler.largest_batch))
+    history: list[dict[str, Any]] = []
+    previous, guards = None, []  # type: ignore[var-annotated]
+    with progress("Sample sizes") as step:
+        while True:
+            batch = sampler.for_solving(n)
+            solution = _in_time(job, batch, previous, guards)
+            losses, spread = job.engine.losses_and_spread(solution.x, batch.sample, batch.scenarios.weights)
+            value = batch.average.of(losses)
+            gap = np.nan if previous is None else _gap(job, batch, previous.x, solution.x, losses, spread)
+            history.append({"scenarios": n, "value": job.sign * value, "gap": gap})
+            is_last = GROWTH * n > cap or solution.status == "time_limit"
+            if is_last or gap <= tol:
+                solution = _guarded(sampler, batch, solution, guards)
+                assessment = confirmed(sampler, solution.x, n if solution.status != "time_limit" else 0)
+                if is_last or not _is_surprise(assessment, losses, value, tol * spread):
+                    break
+            previous, n = solution, GROWTH * n
+            step()
+    outcome = Outcome(solution, batch, assessment, history, guards, spread=spread)
+    if gap > tol and solution.status != "time_limit":
+        outcome.notes.append(f"The sample reached its cap with an estimated gap of {gap:.2g} spreads, above tol={tol:g}.")
+    return outcome
+
+
+def _gap(job: Job, batch: Batch, earlier: Array, x: Array, losses: Array, spread: float) -> float:
+    """The earlier decision's excess holds both samples' regrets, of which this one's is a fifth."""
+    excess = job.losses(earlier, batch) - losses
+    excess = np.mean(excess, where=np.isfinite(excess)) if np.isfinite(excess).any() else 0.0
+    if np.array_equal(earlier, x) or excess <= 1e-12 * np.abs(losses).max():
+        return 0.0
+    return float(excess / (GROWTH + 1) / spread) if spread > 0 else 0.0
+
+
+def _is_surprise(assessment: Assessment, losses: Array, value: float, allowed: float) -> bool:
+    """Whether fresh scenarios hold losses that the sample gave no sign of."""
+    miss = abs(np.mean(assessment.replicates) - value)
+    return bool(miss > max(allowed, 4 * np.std(losses) / np.sqrt(len(losses)), 1e-6 * abs(value)))
+
+
+def confirmed(sampler: Sampler, x: Array, solved_on: int) -> Assessment:
+    assessment = assess(sampler.job, x, sampler.fresh(sampler.fresh_count(solved_on)))
+    if assessment.failure:
+        lead = "The decision fits its own sample, but on fresh draws it is infeasible"
+        raise sampler.job.infeasible_decision(x, *assessment.failure, assessment.infeasible_share, lead)
+    return assessment
+
+
+def _guarded(sampler: Sampler, batch: Batch, solution: Solution, guards: list[Sample]) -> Solution:
+    """Make sure that a hard constraint does not merely follow the sample's most extreme scenario.
+
+    If it does, and the outcomes are bounded, their extremes join `guards`. If they are not, this raises.
+    """
+    job, n = sampler.job, min(len(batch), sampler.affordable(5, 64))
+    if job.engine.evaluator.always_feasible:
+        return solution
+    beyond = sampler.stressed(n if 4 * n < len(batch) else len(batch), JUST_BEYOND)
+    failing = np.isinf(job.engine.losses(solution.x, beyond)) if len(beyond) else np.zeros(0, dtype=bool)
+    if not failing.any():
+        return solution
+    far = [sampler.stressed(min(n, 256), factor) for factor in (FAR_BEYOND / 2.5, 3 * FARTHEST)]
+    try:
+        robust = job.decide(batch, solution.x, [Sample(beyond.features[:, failing]), far[0]])
+        if robust.x is not None and np.isfinite(job.engine.losses(robust.x, far[1])).all():
+            guards += far
+            return robust
+    except InfeasibleError:
+        pass
+    hopeless = job.engine.hindsight.evaluator.losses(np.zeros(0), Sample(beyond.features[:, failing]))[0] == np.inf
+    if hopeless.all():  # not the decision's doing, and perhaps too rare to matter: fresh scenarios will say
+        return solution
+    confirmed(sampler, solution.x, len(batch))
+    names = job.engine.conflict(beyond.features[:, failing][:, [np.argmin(hopeless)]], solution.x)
+    raise job.follows_the_extreme(names)

@@ -1,0 +1,169 @@
+"""The q step of the min-max: for one decision, a q that maximises ELBO(q) + E_q[utility(G)].
+
+G is known only as numbers at draws of the latents. They are held fixed and reweighted as q moves, and
+drawn again from the same base points once it has moved far. So the user's program is never differentiated.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import autograd.numpy as anp
+import numpy as np
+from scipy.special import softmax
+
+from bpsp_opt.arrays import Array, power_of_two, quietly
+from bpsp_opt.errors import Error, SolverError
+from bpsp_opt.inference.beliefs import Parametric
+from bpsp_opt.inference.elbo import Optimum
+from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.methods.job import Batch
+from bpsp_opt.methods.sampler import CALIBRATING, Sampler
+from bpsp_opt.sampling import generator
+
+REUSABLE = 0.98  # the effective share of draws that must survive reweighting
+MAX_REDRAWS = 40
+DAMPINGS = (0.0, 0.01, 0.1, 1.0, 10.0)  # tried in turn, until a step gains
+KEPT_VALUES = 1 << 23
+
+
+@dataclass(eq=False)
+class Draws:
+    """Draws of the latents, with `repeats` consecutive scenarios of the batch for each."""
+
+    z: Array
+    log_q: Array
+    batch: Batch
+    repeats: int
+    risks: dict[bytes, Array] = field(default_factory=dict)  # G at each draw, by decision
+
+    def means(self, per_scenario: Array) -> Array:
+        return per_scenario.reshape(-1, self.repeats).mean(axis=1)
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A member of the family, its ELBO, and weights that make `draws` a sample from it."""
+
+    q: Family
+    elbo: float
+    draws: Draws
+    weights: Array
+
+    def height(self, utility: "Utility") -> float:
+        return self.elbo + float(self.weights @ utility(self.draws))
+
+    def is_near(self, other: "Candidate") -> bool:
+        return other.draws is self.draws or bool(self.q.distance(other.q.mean[None])[0] < 0.25)
+
+
+Utility = Callable[[Draws], Array]
+
+
+class Tilting:
+    def __init__(self, sampler: Sampler, optimum: Optimum, n: int) -> None:
+        self.sampler, self.optimum = sampler, optimum
+        # The inner sample's noise biases log G, so it gets the larger share.
+        self.repeats = power_of_two(np.sqrt(2 * n), 1, 256) if sampler.predictive.outcome_width else 1
+        self.count = max(4, n // self.repeats // 2 * 2)
+        outer, self.inner = sampler.predictive.nested_points(self.count, self.repeats, generator(sampler.seed, CALIBRATING))
+        self.noise = optimum.q.fixed_noise(outer) if self.repeats > 1 else optimum.q.noise(outer)
+        self.recent: list[Draws] = []
+        self.base = self.candidate(optimum.q)
+
+    def _draw(self, q: Family, count: int | None = None) -> Draws:
+        z = q.draw(self.noise[:count])
+        latents = self.optimum.bound.density.constrain(z)
+        scenarios = self.sampler.predictive.given(latents, self.inner[: len(z) * self.repeats], self.repeats)
+        return Draws(z, q.log_density(z), self.sampler.job.batch(scenarios), self.repeats)
+
+    def _elbo(self, q: Family) -> Array:
+        return self.optimum.bound(q) - self._residual(q) - self.optimum.summit.value
+
+    def _residual(self, q: Family) -> Array:
+        """What the fit's last gradient would add. Left in, it would move q more than a weak tilt does."""
+        return anp.dot(self.optimum.summit.gradient, q.parameters - self.optimum.q.parameters)
+
+    @quietly
+    def candidate(self, q: Family) -> Candidate:
+        for draws in self.recent[::-1]:
+            logs = q.log_density(draws.z) - draws.log_q
+            weights = softmax(logs)
+            if 1 / (weights @ weights) > REUSABLE * len(weights) and abs(logs.mean()) < 0.5:
+                break
+        else:
+            draws, weights = self._draw(q), np.full(self.count, 1 / self.count)
+            kept = int(np.clip(KEPT_VALUES // draws.batch.sample.features.size, 1, 12))
+            self.recent = [*self.recent[:1], *self.recent[1:][-kept:], draws]
+        return Candidate(q, float(self._elbo(q)), draws, weights)
+
+    def ascend(self, start: Candidate, utility: Utility) -> Candidate:
+        here = start
+        for _ in range(MAX_REDRAWS):
+            for damping in DAMPINGS:
+                there = self.candidate(self._climb(here, utility, damping))
+                gain = there.height(utility) - here.height(utility)
+                if gain > 0 or there.is_near(here):
+                    break
+            if there.draws is here.draws or gain < 1e-5:
+                return there if gain > 0 or there.draws is here.draws else here
+            here = there
+        return here
+
+    def _climb(self, start: Candidate, utility: Utility, damping: float) -> Family:
+        """Reweighting sees only as far as the draws reach. A fitted trend, where they suffice, sees further."""
+        draws, values, centre = start.draws, utility(start.draws), start.draws.z.mean(axis=0)
+        values, slope, bend = values - values.mean(), np.zeros(len(centre)), 0.0
+        if len(values) >= 4 * len(centre) and values.any():
+            slope = np.linalg.lstsq((draws.z - centre) / start.q.sd, values)[0] / start.q.sd
+            along = (draws.z - centre) @ slope
+            squares = along**2 - np.mean(along**2)
+            bend = min(0.0, squares @ values / max(squares @ squares, 1e-300))
+            values = values - along - bend * squares
+        noise = self.optimum.bound.noise
+
+        def reward(q: Family) -> Array:
+            logs = q.log_density(draws.z) - draws.log_q
+            weights = anp.exp(logs - anp.max(logs))
+            trend = anp.dot((q.draw(noise) if bend else q.mean) - centre, slope)
+            total = anp.mean(trend + bend * trend**2) + anp.dot(weights, values) / anp.sum(weights)
+            return total - self._residual(q) - (damping * start.q.distance(q.mean[None])[0] if damping else 0.0)
+
+        options = {"pairs": self.optimum.summit.pairs, "tolerance": 1e-6 * len(centre), "iterations": 60}
+        return start.q.at(self.optimum.bound.climb(start.q, reward, **options).point)
+
+    def far(self, utility: Utility, distance: float) -> list[Family]:
+        """The fitted q, moved `distance` standard deviations along the tilt and against it."""
+        q, values = self.base.q, utility(self.base.draws)
+        slope = (values - values.mean()) @ self.noise
+        if not slope.any():
+            return []
+        step = q.draw(distance * slope[None] / np.linalg.norm(slope))[0] - q.mean
+        return [q.moved_to(q.mean + step), q.moved_to(q.mean - step)]
+
+    @quietly
+    def check_bounded(self, utility: Utility) -> None:
+        """Raise if the objective still rises as far along the tilt as numbers reach."""
+        for side in range(len(self.far(utility, 1.0))):
+            heights = [0.0]
+            for distance in 4.0 ** np.arange(1, 8):
+                q = self.far(utility, distance)[side]
+                try:
+                    height = self._elbo(q) + utility(self._draw(q, 4)).mean() - utility(self.base.draws).mean()
+                except Error:  # the draws overflow
+                    break
+                if not np.isfinite(height):
+                    break
+                heights.append(height)
+            if len(heights) > 1 and heights[-1] > max(heights[:-1]):
+                raise SolverError(
+                    "The risk-sensitive objective is unbounded: far out in the posterior's tail, gamma x the "
+                    "loss grows faster than the log density falls, so exp(gamma x loss) has no mean. Use a "
+                    "smaller gamma if the loss grows no faster than the density's exponent, or bp.CVaR."
+                )
+
+    def posterior(self, candidate: Candidate) -> Posterior:
+        fitted = self.sampler.posterior
+        tilted = Posterior(fitted.model, Parametric(self.optimum.bound.density, candidate.q), f"calibrated {fitted.family}")
+        tilted.changes = fitted.changes
+        return tilted

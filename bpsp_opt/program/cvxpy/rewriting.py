@@ -1,0 +1,155 @@
+"""A copy of a CVXPY problem whose conic data are affine in its parameters (DPP).
+
+Certain parameters become constants. A function of uncertain ones becomes a new parameter, and a factor
+that has both variables and uncertain parameters becomes a new variable. The user's objects are not changed.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.atoms.quad_form import QuadForm
+
+from bpsp_opt.arrays import Array
+from bpsp_opt.errors import DataError, ModelError
+from bpsp_opt.program.cvxpy.stacking import Stacker, with_setting
+
+PRODUCTS = (MulExpression, cp.multiply, cp.kron, cp.conv, cp.convolve)
+STRUCTURES = ("symmetric", "PSD", "NSD", "diag", "sparsity", "hermitian")
+
+
+def is_structured(leaf: Any) -> bool:
+    return any(leaf.attributes.get(name) not in (False, None) for name in STRUCTURES)
+
+
+def _signs(node: Any) -> dict[str, bool]:
+    return {"nonneg": node.is_nonneg(), "nonpos": node.is_nonpos() and not node.is_nonneg()}
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A new parameter: the value of `expression`, or a square root of that matrix."""
+
+    parameter: Any
+    expression: Any
+    root: bool = False
+
+    def rows(self, stack: Stacker) -> Array:
+        values = stack(self.expression).value
+        values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
+        if not self.root:
+            return values
+        matrices = values.reshape(-1, *self.expression.shape)
+        eigenvalues, vectors = np.linalg.eigh((matrices + matrices.swapaxes(1, 2)) / 2)
+        if (eigenvalues[:, 0] < -1e-8 * np.abs(eigenvalues).max(axis=1)).any():
+            raise DataError(f"The matrix {self.expression} of a quad_form is not semidefinite in every scenario.")
+        return (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None, :]).reshape(len(values), -1)
+
+
+def derive(given: list[Any], derived: list[Derived], features: Array) -> None:
+    """Fill in the features of derived parameters, which follow those of the given ones."""
+    ends = np.cumsum([parameter.size for parameter in (*given, *(d.parameter for d in derived))])
+    rows = {p.id: features[end - p.size : end].T for p, end in zip(given, ends)}
+    stack = Stacker(rows, features.shape[1])
+    for item, end in zip(derived, ends[len(given) :]):
+        features[end - item.parameter.size : end] = item.rows(stack).T
+
+
+class Rewriter:
+    """`stand_ins` are plain parameters and variables, by the id of the user's own."""
+
+    def __init__(self, uncertain: list[Any], variables: list[Any]) -> None:
+        self.uncertain = {parameter.id for parameter in uncertain}
+        self.stand_ins = {p.id: cp.Parameter(p.shape, name=p.name(), **_signs(p)) for p in uncertain}
+        self.derived: list[Derived] = []
+        self.constraints: list[Any] = []
+        self._known: dict[int, Any] = {}
+        for variable in variables:
+            if is_structured(variable) and not variable.is_complex():  # its columns are not its entries
+                self.stand_ins[variable.id] = cp.Variable(variable.shape, **_signs(variable))
+                self.constraints.append(self.stand_ins[variable.id] == variable)
+
+    def problem(self, problem: Any) -> Any:
+        objective = type(problem.objective)(self._operand(problem.objective.expr))
+        constraints = [c.copy([self._operand(arg) for arg in c.args]) for c in problem.constraints]
+        return cp.Problem(objective, constraints + self.constraints)
+
+    def _varies(self, node: Any) -> bool:
+        return any(parameter.id in self.uncertain for parameter in node.parameters())
+
+    def _operand(self, node: Any) -> Any:
+        """`node` rewritten, as an argument of something that has variables."""
+        new = self._rewritten(node)
+        return new if new.variables() or _is_affine_in_parameters(new) else self._parameter(new)
+
+    def _parameter(self, expression: Any, root: bool = False) -> Any:
+        parameter = cp.Parameter(expression.shape, **({} if root else _signs(expression)))
+        self.derived.append(Derived(parameter, expression, root))
+        return parameter
+
+    def _rewritten(self, node: Any) -> Any:
+        if id(node) not in self._known:
+            self._known[id(node)] = self._rewrite(node)
+        return self._known[id(node)]
+
+    def _rewrite(self, node: Any) -> Any:
+        if isinstance(node, cp.Variable) or (isinstance(node, cp.Parameter) and self._varies(node)):
+            return self.stand_ins.get(node.id, node)
+        if not node.variables():
+            if not self._varies(node):
+                return cp.Constant(node.value) if node.parameters() else node
+            return with_setting(node, [self._rewritten(arg) for arg in node.args], self._rewritten)
+        if isinstance(node, DivExpression) and self._varies(node.args[1]):
+            reciprocal = self._parameter(1 / self._rewritten(node.args[1]))
+            return cp.multiply(reciprocal, self._parameter_free(node.args[0]))
+        if isinstance(node, QuadForm) and self._varies(node.args[1]):
+            sign = 1 if node.is_atom_convex() else -1
+            root = self._parameter(sign * self._rewritten(node.args[1]), root=True)
+            return sign * cp.sum_squares(root @ cp.vec(self._parameter_free(node.args[0]), order="F"))
+        if isinstance(node, PRODUCTS) and all(self._varies(arg) for arg in node.args):
+            return node.copy([self._parameter_free(a) if a.variables() else self._operand(a) for a in node.args])
+        return with_setting(node, [self._operand(arg) for arg in node.args], self._operand)
+
+    def _parameter_free(self, node: Any) -> Any:
+        """A variable in place of an expression with parameters: its epigraph, which DCP makes tight."""
+        new = self._operand(node)
+        if not new.parameters():
+            return new
+        variable = cp.Variable(new.shape, **_signs(new))
+        self.constraints.append(
+            variable == new if new.is_affine() else variable >= new if new.is_convex() else variable <= new
+        )
+        return variable
+
+
+def _is_affine_in_parameters(node: Any) -> bool:
+    if not node.parameters() or isinstance(node, cp.Parameter):
+        return True
+    varying = [bool(arg.parameters()) for arg in node.args]
+    if (isinstance(node, PRODUCTS) and all(varying)) or (isinstance(node, DivExpression) and varying[1]):
+        return False
+    is_linear = isinstance(node, AffAtom) and type(node).__name__ != "cumprod"
+    return is_linear and all(_is_affine_in_parameters(arg) for arg in node.args)
+
+
+def relies_on_sign(problem: Any, parameter: Any) -> bool:
+    """Whether the problem is convex only through the parameter's declared sign."""
+    if not (parameter.is_nonneg() or parameter.is_nonpos()):
+        return False
+    unsigned = {id(parameter): cp.Parameter(parameter.shape)}
+    parts = (part for part in (problem.objective, *problem.constraints) if parameter.id in {p.id for p in part.parameters()})
+    try:
+        return not all(part.tree_copy(unsigned).is_dcp() for part in parts)
+    except ValueError:
+        return True
+
+
+def not_convex(problem: Any) -> ModelError:
+    culprit = next(part for part in (problem.objective, *problem.constraints) if not part.is_dcp())
+    return ModelError(
+        f"The program does not follow CVXPY's DCP rules at: {str(culprit)[:200]}. A parameter that multiplies "
+        "a convex or concave term needs a sign, such as Parameter(nonneg=True)."
+    )

@@ -1,0 +1,56 @@
+"""`Problem`: the user's program, with what is decided when, and what is uncertain."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from bpsp_opt.errors import ModelError
+from bpsp_opt.program.reading import Reading
+
+
+def language_of(item: Any) -> str | None:
+    """ "pyomo" or "cvxpy", for an object of either. Neither is imported to find out."""
+    modules = {kind.__module__.partition(".")[0] for kind in type(item).__mro__}
+    return next((name for name in ("pyomo", "cvxpy") if name in modules and name in sys.modules), None)
+
+
+def as_list(items: Any) -> list[Any]:
+    return list(items) if language_of(items) is None and hasattr(items, "__iter__") else [items]
+
+
+def checked_uncertain(uncertain: Any) -> dict[str, Any]:
+    if not isinstance(uncertain, Mapping) or not all(isinstance(name, str) for name in uncertain):
+        raise ModelError("`uncertain` must map names to parameters, as in {'demand': m.demand}.")
+    return dict(uncertain)
+
+
+class Problem:
+    """A Pyomo `ConcreteModel` or a `cvxpy.Problem` written for one scenario, as a two-stage problem.
+
+    `decide` lists the variables fixed before the outcome is known, and `recourse` those chosen after
+    ("rest" for all others). `uncertain` maps names of latents or outcomes to the parameters that they
+    fill. Every call that takes a problem reads the program's data afresh.
+    """
+
+    def __init__(self, program: Any, decide: Any, uncertain: Mapping[str, Any], recourse: Any = ()) -> None:
+        self.language = language_of(program)
+        if self.language is None:
+            raise ModelError(f"The program must be a Pyomo ConcreteModel or a cvxpy.Problem, not {program!r}.")
+        if isinstance(decide, str) or (isinstance(recourse, str) and recourse != "rest"):
+            raise ModelError("`decide` and `recourse` list variables, not names. Only recourse='rest' is text.")
+        self.program, self.uncertain = program, checked_uncertain(uncertain)
+        self.decide = as_list(decide)
+        self.recourse = None if isinstance(recourse, str) else as_list(recourse)  # None is "rest"
+        if not self.decide:
+            raise ModelError("`decide` is empty. List the variables to fix before the outcome is known.")
+        self._reader().check(self.program, self.decide, self.recourse, self.uncertain)
+
+    def _reader(self) -> Any:
+        return import_module(f"bpsp_opt.program.{self.language}.reader")
+
+    def read(self) -> Reading:
+        return self._reader().read(self.program, self.decide, self.recourse, self.uncertain)
+
+    def __repr__(self) -> str:
+        return f"Problem({self.language}, uncertain: {', '.join(self.uncertain)})"

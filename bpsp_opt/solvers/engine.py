@@ -1,0 +1,160 @@
+"""The decision half's two questions: what a decision gives, and which decision is best."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.errors import ModelError
+from bpsp_opt.program.form import EQUAL, Form
+from bpsp_opt.solvers import backend, diagnosis, extensive
+from bpsp_opt.solvers.cutting_planes import CuttingPlanes, GaveUp
+from bpsp_opt.solvers.evaluation import Evaluator
+from bpsp_opt.solvers.linear_recourse import LinearRecourse
+from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
+from bpsp_opt.solvers.scaling import scaled
+from bpsp_opt.solvers.separable import Separable
+from bpsp_opt.solvers.structure import Structure
+from bpsp_opt.solvers.tiled_recourse import TiledRecourse
+
+SMALL = 8_000  # entries of an extensive form that is quicker to solve than to decompose
+
+
+class Engine:
+    """Decisions and duals are in the user's units. `typical` features choose the units used inside."""
+
+    def __init__(self, form: Form, typical: Array, settings: Settings, native: backend.Native) -> None:
+        self.original, self.typical, self.settings, self.native = form, typical[:, :256].copy(), settings, native
+        self.form, self._row_scale, self._column_scale = scaled(form, typical)
+        self._unit = self._column_scale[: form.decisions]
+        self.structure = Structure(self.form)
+        self.evaluator = Evaluator(self.structure, settings, native)
+        own_rows = self.structure.row_block >= 0
+        self.entries = int(own_rows[form.matrix.row].sum() + (self.structure.column_block >= 0).sum())  # per scenario
+
+    @cached_property
+    def _separable(self) -> Separable:
+        return Separable(self.structure, self.evaluator.small)
+
+    @cached_property
+    def _blocks(self) -> list[LinearRecourse]:
+        evaluator = self.evaluator
+        return evaluator.bundles(self.structure.is_plain) if evaluator.small.covered.any() else evaluator.linear
+
+    @cached_property
+    def routes(self) -> list[str]:
+        """The routes that apply, fastest first."""
+        if not self.structure.count:
+            return ["averaged"]
+        ours = backend.is_ours(self.settings.solver)
+        linear = self.structure.is_plain.all() and self.form.is_linear
+        return ["separable"] * (ours and self._separable.applies) + ["cutting planes"] * bool(ours and linear) + ["extensive"]
+
+    def route_for(self, scenarios: int) -> str:
+        if self.routes[0] == "cutting planes" and (scenarios * self.entries < SMALL or scenarios < 32):
+            return "extensive"
+        return self.routes[0]
+
+    def losses(self, x: Array, sample: Sample) -> Array:
+        """Infinite where the scenario has no feasible recourse."""
+        return self.losses_and_spread(x, sample, None)[0]
+
+    def losses_and_spread(self, x: Array, sample: Sample, weights: Array) -> tuple[Array, float]:
+        losses, spread = self.evaluator.losses(x / self._unit, sample, weights)
+        if (losses == -np.inf).any():
+            raise diagnosis.unbounded()
+        return losses, spread
+
+    def recourse(self, x: Array, features: Array) -> Array:
+        """All columns' values in one scenario; NaN if it is infeasible."""
+        whole = TiledRecourse(self.form, np.arange(self.form.shape[1]), self.settings, self.native)
+        z = whole.solve(x / self._unit, features[:, None])[1][:, 0] * self._column_scale
+        return np.append(x, z[len(x) :])
+
+    def broken_by(self, x: Array) -> str | None:
+        """What a decision breaks, whatever the scenario."""
+        broken, shared = diagnosis.broken_by(self.form, x / self._unit), self.evaluator.shared
+        is_checked = shared.form.is_linear and shared.form.shape[1] == shared.form.decisions
+        if broken is None and not is_checked and shared.solve(x / self._unit, self.typical[:, :1])[0][0] == np.inf:
+            return "a constraint that has nothing uncertain"
+        return broken
+
+    def conflict(self, features: Array, x: Array = None) -> list[str]:
+        return diagnosis.conflict(self.form, features, None if x is None else x / self._unit)
+
+    def shared_conflict(self) -> list[str] | None:
+        """The constraints in conflict, if those with nothing uncertain are infeasible on their own."""
+        shared, features = self.structure.first_stage(), self.typical[:, :1]
+        flat = extensive.tile(Structure(shared), features).flat
+        is_feasible = backend.solve(flat, self.settings, self.native).status != "infeasible"
+        return None if is_feasible else diagnosis.conflict(shared, features)
+
+    @quietly
+    def minimise(self, averages: Sequence[Average], start: Array = None, route: str | None = None) -> Solution:
+        """The decision that minimises the largest of the averages. `start` is a guess at it."""
+        route = route or self.route_for(sum(len(average.sample.distinct[0]) for average in averages) if self.routes[0] == "cutting planes" else 0)
+        if route not in (*self.routes, "extensive"):
+            raise ModelError(f"The route {route!r} does not apply to this program; {self.routes} do.")
+        if route == "separable":
+            solution = self._separable.minimise(averages, self.settings, self.native)
+        elif route == "cutting planes":
+            solution = self._by_cuts(averages, None if start is None else start / self._unit)
+        else:
+            solution = extensive.minimise(self.structure, averages, self.settings, self.native)
+        return self.in_user_units(solution)
+
+    def in_user_units(self, solution: Solution) -> Solution:
+        if solution.x is None:
+            return solution
+        duals = None
+        if solution.duals is not None and not self.form.integer.any():
+            duals = np.full(self.form.shape[0], np.nan)
+            duals[self.structure.shared_rows] = solution.duals
+        return replace(solution, x=solution.x * self._unit, duals=None if duals is None else duals / self._row_scale)
+
+    def _by_cuts(self, averages: Sequence[Average], start: Array, looseness: float = 1.0) -> Solution:
+        settings, reach = replace(self.settings, gap=self.settings.gap * looseness), 0.02
+        if start is None:  # from the solution for fewer scenarios
+            count, least = len(averages[0].sample) // 8, max(4, SMALL // 2 // self.entries)
+            if count > 4 * least:
+                rough = self._by_cuts([averages[0].thinned(count)], None, max(looseness, 1e-4 / self.settings.gap))
+            else:
+                rough, reach = extensive.minimise(self.structure, [averages[0].thinned(least)], settings, self.native), 0.1
+            if rough.x is None and rough.status != "unbounded":
+                return rough
+            start = rough.x
+        try:
+            if start is not None:
+                return CuttingPlanes(self.structure, self._blocks, averages, settings).minimise(start, reach)
+        except GaveUp:
+            pass
+        return extensive.minimise(self.structure, averages, settings, self.native)
+
+    def of(self, form: Form) -> "Engine":
+        """An engine like this one, for a variant of its form."""
+        return Engine(form, self.typical, self.settings, self.native)
+
+    @cached_property
+    def hindsight(self) -> "Engine":
+        """For the relaxation in which every column is continuous, and chosen knowing the scenario."""
+        form = self.original
+        return self.of(replace(form, decisions=0, integer=np.zeros_like(form.integer), sos=[]))
+
+    @cached_property
+    def _untied(self) -> "Engine":
+        """`hindsight` without the inequalities that tie decisions together, such as a budget."""
+        form = self.original
+        ties = (self.structure.row_block < 0) & (form.sense != EQUAL) & ~form.curved_rows
+        ties &= np.bincount(form.matrix.row, minlength=form.shape[0]) > 1
+        relaxed = replace(form, decisions=0, integer=np.zeros_like(form.integer), sos=[])
+        return self.of(relaxed.part(np.flatnonzero(~ties), np.arange(form.shape[1])))
+
+    def least_losses(self, sample: Sample) -> Array:
+        """A lower bound on each scenario's loss under any decision: the minimum of a relaxation."""
+        losses = self._untied.evaluator.losses(np.zeros(0), sample)[0]
+        if not np.isfinite(losses).all():
+            self._untied = self.hindsight
+            losses = self.hindsight.evaluator.losses(np.zeros(0), sample)[0]
+        return losses

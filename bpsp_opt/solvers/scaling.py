@@ -1,0 +1,73 @@
+"""Units in which solvers' absolute tolerances make sense. Powers of two lose no digits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bpsp_opt.arrays import Array
+from bpsp_opt.program.entries import Entries, Triplets
+from bpsp_opt.program.form import Form
+
+COMFORTABLE = (0.0, 13.0)  # log2 of the typical right-hand side
+WIDE = 12.0  # log2 of a coefficient that calls for equilibration
+
+
+def _log_sizes(entries: Entries, typical: Array) -> Array:
+    """NaN for a zero."""
+    sizes = np.abs(entries.base) + abs(entries.slopes) @ typical
+    return np.log2(np.where(sizes > 0, sizes, np.nan))
+
+
+def _equilibrated(form: Form, typical: Array) -> tuple[Array, Array]:
+    """Log scales that bring coefficients near 1. Decisions and integers keep the user's units."""
+    (m, n), terms = form.shape, form.matrix
+    rows, columns, sizes = np.zeros(m), np.zeros(n), _log_sizes(terms.value, typical)
+    if not (np.abs(sizes) > WIDE).any():
+        return rows, columns
+    is_switch = form.integer & (form.lower == 0) & (form.upper == 1)  # a big M says nothing of units
+    weight, sizes = np.where(is_switch[terms.column], 0.01, 1.0) * ~np.isnan(sizes), np.nan_to_num(sizes)
+    free = ~form.integer & (np.arange(n) >= form.decisions)
+    for _ in range(30):
+        rows = np.bincount(terms.row, weight * (sizes + columns[terms.column]), m)
+        rows /= np.maximum(np.bincount(terms.row, weight, m), 1e-9)
+        columns = free * np.bincount(terms.column, weight * (rows[terms.row] - sizes), n)
+        columns /= np.maximum(np.bincount(terms.column, weight, n), 1e-9)
+    return np.rint(rows), np.rint(columns)
+
+
+def scaled(form: Form, features: Array) -> tuple[Form, Array, Array]:
+    """The form with each row divided by its scale, and each column in multiples of its own."""
+    (m, n), typical = form.shape, np.median(np.abs(features[:, :: max(1, features.shape[1] // 31)]), axis=1)
+    if form.cones or form.nonlinear:
+        return form, np.ones(m), np.ones(n)
+    typical = np.where(typical > 0, typical, np.abs(features[:, :256]).mean(axis=1))
+    rows, columns = _equilibrated(form, typical)
+    sizes = _log_sizes(form.rhs, typical) - rows
+    for known in (sizes[form.rhs.uncertain], sizes):
+        if not np.isnan(known).all():
+            middle = np.nanmedian(known)
+            shift = np.rint(middle - np.clip(middle, *COMFORTABLE))
+            # Scaling down would let whole units slip through the tolerance.
+            shift = 0 if form.integer.any() and shift > -WIDE / 2 else shift
+            rows, columns = rows + shift, columns + shift * ~form.integer
+            break
+    if not rows.any() and not columns.any():
+        return form, np.ones(m), np.ones(n)
+    r, c, terms, squares = 2**rows, 2**columns, form.matrix, form.quadratic
+    changed = replace(
+        form,
+        lower=form.lower / c,
+        upper=form.upper / c,
+        cost=form.cost.times(c),
+        rhs=form.rhs.times(1 / r),
+        matrix=Triplets(terms.row, terms.column, terms.value.times(c[terms.column] / r[terms.row])),
+        quadratic=Triplets(squares.row, squares.column, squares.value.times(c[squares.row] * c[squares.column])),
+    )
+    return changed, r, c
+
+
+def cost_unit(*costs: Array) -> float:
+    """Dividing by this keeps costs clear of the dual tolerance, 1e-7, and of what counts as infinite."""
+    sizes = np.abs(np.concatenate([np.ravel(cost) for cost in costs]))
+    sizes = sizes[sizes > 1e-15 * sizes.max(initial=0)]
+    return float(2 ** np.rint(np.log2(max(np.median(sizes), sizes.max() * 1e-7)))) if sizes.size else 1.0
