@@ -74,7 +74,7 @@ class Dense:
     def _cvxpy(self, options):
         uncertain = {name: cp.Parameter(len(places), name=name) for name, (places, _) in self.random.items()}
         data, marks = self.fields(uncertain), np.split(self.integer, [self.first])
-        x, y = (cp.Variable(len(own), name=name, integer=[tuple(np.flatnonzero(own))] if own.any() else False) for name, own in zip("xy", marks))
+        x, y = (cp.Variable(len(own), name=name, integer=[(j,) for j in np.flatnonzero(own)] or False) for name, own in zip("xy", marks))
         z = [*x, *y]
         rows = list(self._rows(data, z))
         rows += [z[j] >= data["lower"][j] for j in np.flatnonzero(np.isfinite(self.lower))]

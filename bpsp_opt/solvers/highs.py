@@ -23,6 +23,9 @@ STATUS: dict[Any, Status] = {
 }
 LONG_RUN = 100_000  # nonzeros from which a linear solve is watched for Ctrl-C
 MANY_INTEGERS = 100
+ACCEPTABLE = 10  # times the gap, for many integers: the last digit of a knapsack takes minutes
+SPARE = 24
+PLAIN_SEARCH = {"mip_heuristic_run_rins": False, "mip_heuristic_run_rens": False, "mip_allow_restart": False}
 
 
 class Highs:
@@ -83,32 +86,60 @@ class Highs:
 
 
 def solve(flat: Flat, seconds: float, gap: float, **options: Any) -> Answer:
-    guess = _near_relaxation(flat, seconds, gap, options) if flat.integer.sum() > MANY_INTEGERS else None
-    if guess is not None and guess.gap <= gap * abs(flat.cost @ guess.z):
-        return guess
-    if flat.integer.any():
-        options = {"mip_rel_gap": gap, "mip_abs_gap": 1e-9}
-    highs = Highs(flat, **options)
+    if not flat.integer.any():
+        highs = Highs(flat, **options)
+        return highs.answer(highs.run(seconds))
+    guess = None
+    if flat.integer.sum() > MANY_INTEGERS:
+        relaxed = solve(replace(flat, integer=np.zeros_like(flat.integer)), seconds, gap, **options)
+        guess = _near(flat, relaxed, gap) if relaxed.status == "optimal" else None
+        if guess is not None:
+            if guess.gap <= ACCEPTABLE * gap * abs(flat.cost @ guess.z):
+                return guess
+            flat = _within_reach(flat, relaxed, guess)
+    highs = Highs(flat, mip_rel_gap=gap * (1 if guess is None else ACCEPTABLE), mip_abs_gap=1e-9)
     if guess is not None:
         highs.model.setSolution(len(guess.z), np.arange(len(guess.z), dtype=np.int32), guess.z)
-    return highs.answer(highs.run(seconds))
+    answer = highs.answer(highs.run(seconds))
+    return answer if answer.z is not None or guess is None else replace(guess, status="time_limit")
 
 
-def _near_relaxation(flat: Flat, seconds: float, gap: float, options: dict[str, Any]) -> Answer | None:
+def _near(flat: Flat, relaxed: Answer, gap: float) -> Answer | None:
     """Fix most integers where the relaxation has them. With few linking rows, that all but closes the gap."""
-    relaxed = solve(replace(flat, integer=np.zeros_like(flat.integer)), seconds, gap, **options)
-    if relaxed.status != "optimal":
-        return None
     whole: Array = np.rint(relaxed.z)
     settled = flat.integer & (np.abs(relaxed.z - whole) < 1e-7)
     if (flat.integer & ~settled).sum() > MANY_INTEGERS:
         return None
     answer = replace(relaxed, duals=None)
     if (settled != flat.integer).any():
+        # Those that are cheapest to move stay free too, to take up what rounding leaves over.
+        settled[np.flatnonzero(settled)[np.argsort(_cost_of_moving(flat, relaxed)[settled])[:SPARE]]] = False
         lower, upper = np.where(settled, whole, flat.lower), np.where(settled, whole, flat.upper)
-        highs = Highs(replace(flat, lower=lower, upper=upper), mip_rel_gap=gap, mip_max_nodes=200)
+        highs = Highs(replace(flat, lower=lower, upper=upper), mip_rel_gap=gap, mip_max_nodes=200, **PLAIN_SEARCH)
         highs.model.run()
         if highs.model.getInfo().primal_solution_status != 2:
             return None
         answer = highs.answer("optimal")
     return replace(answer, gap=max(0.0, flat.cost @ (answer.z - relaxed.z)))
+
+
+def _reduced_costs(flat: Flat, relaxed: Answer) -> Array:
+    return flat.cost - flat.matrix.T @ relaxed.duals
+
+
+def _cost_of_moving(flat: Flat, relaxed: Answer) -> Array:
+    """For each column, the least reduced cost among the columns that share one of its rows and no other."""
+    matrix, prices = flat.matrix.tocoo(), np.abs(_reduced_costs(flat, relaxed))
+    alone = (np.bincount(matrix.col, minlength=len(prices)) == 1)[matrix.col] & (prices[matrix.col] > 1e-9)
+    by_row, by_column = np.full(matrix.shape[0], np.inf), np.full(len(prices), np.inf)
+    np.minimum.at(by_row, matrix.row[alone], prices[matrix.col[alone]])
+    np.minimum.at(by_column, matrix.col, by_row[matrix.row])
+    return np.where(prices > 1e-9, prices, by_column)
+
+
+def _within_reach(flat: Flat, relaxed: Answer, guess: Answer) -> Flat:
+    """Reduced-cost fixing: no better solution moves a column further than the guess's gap pays for."""
+    prices = _reduced_costs(flat, relaxed)
+    reach = (guess.gap * (1 + 1e-6) + 1e-6) / np.maximum(np.abs(prices), 1e-7)
+    lower = np.where(prices < -1e-7, np.maximum(flat.lower, relaxed.z - reach), flat.lower)
+    return replace(flat, lower=lower, upper=np.where(prices > 1e-7, np.minimum(flat.upper, relaxed.z + reach), flat.upper))

@@ -39,14 +39,15 @@ def likelihood(model):
 
 
 def assert_gradient(density, z):
-    steps = 1e-5 * np.eye(len(z))
-    differences = (density(z + steps) - density(z - steps)) / 2e-5
+    steps = 2e-4 * np.eye(len(z))
+    near, far = (density(z + k * steps) - density(z - k * steps) for k in (1, 2))
+    differences = (8 * near - far) / (12 * 2e-4)
     np.testing.assert_allclose(density.value_and_gradient(z[None])[1][0], differences, rtol=2e-5, atol=2e-5)
 
 
 @every_scalar
 def test_likelihood_with_gaps_and_censoring(kind, arguments, exact):
-    data = exact.rvs(40, random_state=1).astype(float)
+    data = exact.ppf(np.random.default_rng(1).uniform(0.01, 0.99, 40))  # differences must not cross a bound
     censored, discrete = np.arange(40) % 3 == 0, hasattr(exact.dist, "pmf")
     each = np.where(censored, exact.logsf(data - discrete), (exact.logpdf if not discrete else exact.logpmf)(data))
     data[::7] = np.nan

@@ -30,7 +30,7 @@ PROGRAMS = {
     "exponential": lambda x, a, b, c: (cp.sum(cp.exp(a - x)) - b * cp.log(4 - cp.sum(x)) + cp.sum(cp.kl_div(x, a)), []),
     "power": lambda x, a, b, c: (cp.sum(cp.power(cp.abs(x - a), 1.7, approx=False)) - cp.geo_mean(x + a, approx=False), []),
     "huber": lambda x, a, b, c: (cp.sum(cp.huber(3 * (x - a), b)), []),
-    "semidefinite": lambda x, a, b, c: (cp.lambda_max(c - cp.diag(x)) + cp.sum(x) / 4 - cp.log_det(cp.diag(x + a)), []),
+    "semidefinite": lambda x, a, b, c: (cp.lambda_max(c - cp.diag(x)) + cp.sum(x) - cp.log_det(cp.diag(x + a)), []),
     "matrix recourse": lambda x, a, b, c: (cp.trace(y := later(3, 3, PSD=True)) + cp.sum(x) / 2, [y + cp.diag(x) >> c]),
     "bounded recourse": lambda x, a, b, c: (cp.sum(x) - 3 * cp.sum(y := later(3, bounds=[0, a])), [y <= x]),
     "integer recourse": lambda x, a, b, c: (cp.sum(x) + 1.5 * cp.sum(y := later(3, integer=True)), [y >= 0, x + y >= 2 * a]),

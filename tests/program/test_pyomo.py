@@ -155,10 +155,10 @@ def test_sos1_recourse(bounded):
     assert solve(m).value == pytest.approx((2 + 3 + 14) / 3)
 
 
-def disjunctive():
+def disjunctive(coefficient=False):
     m = base()
     m.y, m.fee = pyo.Var(bounds=(0, 10)), pyo.Var(bounds=(0, 9))
-    m.either = gdp.Disjunction(expr=[[m.d * m.y <= 1, m.fee == 0], [m.fee == 9]])
+    m.either = gdp.Disjunction(expr=[[m.d * m.y <= 1 if coefficient else m.y <= 1 / m.d, m.fee == 0], [m.fee == 9]])
     m.cover = pyo.Constraint(expr=m.x + m.y >= m.d)
     m.cost = pyo.Objective(expr=1.5 * m.x + m.fee)
     return m
@@ -166,7 +166,8 @@ def disjunctive():
 
 @pytest.mark.parametrize(("name", "options"), [("gdp.hull", {}), ("gdp.bigm", {"bigM": 100})])
 def test_transformed_disjunctions(name, options):
-    m = disjunctive()
+    m = disjunctive(coefficient=name == "gdp.bigm")
+    m.d = 1
     pyo.TransformationFactory(name).apply_to(m, **options)
     assert solve(m).value == pytest.approx(1.5 * (3 - 1 / 3) + 3)
 
@@ -179,8 +180,7 @@ def test_what_gdp_freezes_is_refused():
     pyo.TransformationFactory("gdp.bigm").apply_to(m)
     with pytest.raises(bp.ModelError, match="big M"):
         solve(m)
-    m = disjunctive()
-    m.y.setub(m.d + 1)
+    m = disjunctive(coefficient=True)
     pyo.TransformationFactory("gdp.hull").apply_to(m)
     with pytest.raises(bp.ModelError, match="frozen"):
         solve(m)

@@ -179,8 +179,7 @@ class CvxpyReading(Reading):
         for constraint in self._constraints:
             rows = self._rows.get(constraint.id)
             if rows is not None and not np.isnan(values := np.where(rows >= 0, duals[rows], 0.0)).any():
-                flip = -1 if isinstance(constraint, writer.EQUALITIES) else 1
-                named[constraint] = (flip * values + 0.0).reshape(constraint.shape, order="F")[()]
+                named[constraint] = (values + 0.0).reshape(constraint.shape, order="F")[()]
         return named
 
     def rows_of(self, constraint: Any) -> Array:

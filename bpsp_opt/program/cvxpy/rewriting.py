@@ -109,6 +109,8 @@ class Rewriter:
             sign = 1 if node.is_atom_convex() else -1
             root = self._parameter(sign * self._rewritten(node.args[1]), root=True)
             return sign * cp.sum_squares(root @ cp.vec(self._parameter_free(node.args[0]), order="F"))
+        if isinstance(node, cp.quad_over_lin) and self._varies(node.args[1]):
+            return node.copy([self._operand(node.args[0]), self._parameter_free(node.args[1])])
         if isinstance(node, PRODUCTS) and all(self._varies(arg) for arg in node.args):
             return node.copy([self._parameter_free(a) if a.variables() else self._operand(a) for a in node.args])
         return with_setting(node, [self._operand(arg) for arg in node.args], self._operand)

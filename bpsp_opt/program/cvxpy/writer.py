@@ -12,8 +12,7 @@ from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.flat import Answer, Flat, Status
 from bpsp_opt.program.form import EQUAL, Cones, Name
 
-EQUALITIES = (cp.constraints.Equality, cp.Zero)
-LINEAR = (*EQUALITIES, cp.constraints.Inequality, cp.NonNeg)
+LINEAR = (cp.constraints.Equality, cp.Zero, cp.constraints.Inequality, cp.NonNeg)
 STATUS: dict[str, Status] = {
     cp.OPTIMAL: "optimal",
     cp.OPTIMAL_INACCURATE: "optimal",
@@ -71,7 +70,7 @@ def _problem(flat: Flat, z: Any, sign: float = 1.0) -> tuple[Any, list[tuple[Arr
 
 
 def _variable(integer: Array, name: str | None = None) -> Any:
-    marks = bool(integer[0]) if integer.all() == integer.any() else [tuple(np.flatnonzero(integer))]
+    marks = bool(integer[0]) if integer.all() == integer.any() else [(j,) for j in np.flatnonzero(integer)]
     return cp.Variable(len(integer), name=name, integer=marks)
 
 

@@ -132,24 +132,28 @@ def check_disjunctions(model: Any, uncertain: set[int]) -> None:
     if not kinds:
         return
 
-    def varies(expression: Any) -> bool:
-        return expression is not None and any(id(p) in uncertain for p in identify_mutable_parameters(expression))
+    def varying(*expressions: Any) -> set[int]:
+        found = (p for e in expressions if e is not None for p in identify_mutable_parameters(e))
+        return uncertain.intersection(map(id, found))
 
     for disjunct in model.component_data_objects(kinds[0], descend_into=(pyo.Block, kinds[0])):
         if disjunct.transformation_block is None:
             continue
         is_hull = disjunct.transformation_block.component("disaggregatedVars") is not None
         for constraint in disjunct.component_data_objects(pyo.Constraint):
-            bounded = [v for v in identify_variables(constraint.expr) if varies(v.lower) or varies(v.upper)]
-            if is_hull and bounded:
-                raise ModelError(
-                    f"gdp.hull has frozen the uncertain bound of {bounded[0].name!r} at its present value. Give "
-                    "that variable certain bounds, and write the uncertain one as a Constraint."
-                )
-            if not is_hull and (bounded or varies(constraint.expr)) and _has_estimated_m(constraint):
+            low, body, high = constraint.to_bounded_expression()
+            bounds = varying(*(side for v in identify_variables(body) for side in (v.lower, v.upper)))
+            if is_hull and (bounds or varying(body)):
+                copies = pyo.TransformationFactory("gdp.hull").get_transformed_constraints(constraint)
+                if bounds or varying(body) - (varying(*(c.expr for c in copies)) - varying(low, high)):
+                    raise ModelError(
+                        f"gdp.hull has frozen an uncertain value of {constraint.name!r} at its present number. "
+                        "It keeps only a Param alone on one side. Use gdp.bigm, with an explicit bigM=."
+                    )
+            if not is_hull and (bounds or varying(low, body, high)) and _has_estimated_m(constraint):
                 raise ModelError(
                     f"The big M of {constraint.name!r} was estimated from the present value of an uncertain "
-                    "Param, and may be too small in other scenarios. Pass bigM= to gdp.bigm, or use gdp.hull."
+                    "Param, and may be too small in other scenarios. Pass an explicit bigM= to gdp.bigm."
                 )
 
 
