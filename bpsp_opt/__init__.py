@@ -17,3 +17,6 @@ from bpsp_opt.methods.native import expectation, extensive_form, scenario_creato
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.solve import solve
 from bpsp_opt.program.problem import Problem
+from bpsp_opt.program.risk import Chance, CVaR, Entropic, OnAverage
+from bpsp_opt.templates import queues
+from bpsp_opt.templates.sieve import sieve

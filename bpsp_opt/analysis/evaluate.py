@@ -5,40 +5,64 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import MAX_SCENARIOS, Array
-from bpsp_opt.errors import InfeasibleError, whole_number
+from bpsp_opt.arrays import MAX_SCENARIOS, Array, quietly
+from bpsp_opt.errors import InfeasibleError, number_between, whole_number
 from bpsp_opt.methods.assessment import Assessment, assess
 from bpsp_opt.methods.job import Batch, Job, Source
-from bpsp_opt.methods.report import Report, estimate, number
+from bpsp_opt.report import Report, Reported, estimate, number
+from bpsp_opt.methods.summary import service_rows
+from bpsp_opt.program.risk import CVaR
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.scenarios import Scenarios
 
 
-class Evaluation:
-    """In the program's own sign. An infeasible scenario is infinitely bad, and so then is `value`."""
+class Evaluation(Reported):
+    """In the program's own sign. An infeasible scenario is infinitely bad, and so then is `value`.
+
+    `values` and `weights` are by scenario. `constraints` has target against achieved, for `relax`.
+    """
 
     def __init__(self, job: Job, assessment: Assessment) -> None:
         self._sign, self._assessment = job.sign, assessment
         self.value, self.stderr = job.sign * assessment.value + 0.0, assessment.stderr
         self.values, self.weights = job.sign * assessment.losses, assessment.weights
-        self.infeasible_share = assessment.infeasible_share
+        self.infeasible_share, self.constraints = assessment.infeasible_share, assessment.constraints
+
+    @property
+    @quietly
+    def mean(self) -> float:
+        return float(self.weights @ self.values) if not self.infeasible_share else self._sign * np.inf
+
+    @property
+    @quietly
+    def variance(self) -> float:
+        return float(self.weights @ (self.values - self.mean) ** 2) if not self.infeasible_share else np.inf
+
+    @property
+    def size_biased_mean(self) -> float:
+        """E[value^2] / E[value]: the mean when each case is weighted by its size."""
+        return self.mean + self.variance / self.mean if self.mean and not self.infeasible_share else np.nan
 
     def quantile(self, level: Any) -> Any:
+        for each in np.ravel(level):
+            number_between("A quantile's level", each, -1e-12, 1 + 1e-12)
         return self._assessment.quantile(level, self._sign)
 
-    def _report(self) -> Report:
+    def cvar(self, level: float) -> float:
+        """The mean of the worst 1 - level of cases: the lowest, for a program that maximises."""
+        risk = CVaR(level)
+        return self._sign * (np.inf if self.infeasible_share else risk.of(self._assessment.losses, self.weights))
+
+    def report(self) -> Report:
         rows = [("Objective", estimate(self.value, self.stderr)), ("Scenarios", f"{len(self.values):,}")]
         rows += [("5%, 50%, 95%", ", ".join(map(number, self.quantile([0.05, 0.5, 0.95]))))]
-        rows += [("Infeasible in", f"{100 * self.infeasible_share:.3g}% of them")] * (self.infeasible_share > 0)
-        return Report("Evaluation of a decision", [rows])
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
+        if self.infeasible_share:
+            rows += [("Infeasible in", f"{100 * self.infeasible_share:.3g}% of them")]
+        else:
+            rows += [("Mean of the worst 5%", number(self.cvar(0.95))), ("Standard deviation", number(np.sqrt(self.variance)))]
+        return Report("Evaluation of a decision", [rows, service_rows(self.constraints)])
 
 
 def checked_decision(job: Job, decision: Any) -> Array:

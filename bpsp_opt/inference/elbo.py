@@ -28,6 +28,10 @@ def tolerance(q: Family) -> float:
     return min(1e-5 * q.dim, 1e-8 * q.dim**2)
 
 
+def affords_full_rank(density: Density) -> bool:
+    return density.dim <= 128 and density.dim * density.work <= 2**20
+
+
 @dataclass
 class Bound:
     """The ELBO as a deterministic function of a family's parameters."""

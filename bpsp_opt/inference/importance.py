@@ -8,8 +8,8 @@ from bpsp_opt.model.density import Density
 from bpsp_opt.sampling import uniforms
 
 
-def affordable(density: Density, most: int = 4096) -> int:
-    return power_of_two(2**25 / density.work, 256, most)
+def affordable(density: Density, most: int = 4096, budget: int = 1 << 25) -> int:
+    return power_of_two(budget / density.work, 256, most)
 
 
 @quietly

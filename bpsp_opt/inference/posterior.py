@@ -10,8 +10,9 @@ import pandas as pd
 
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, whole_number
-from bpsp_opt.inference import importance
-from bpsp_opt.inference.beliefs import Belief, Parametric
+from bpsp_opt.inference import checks, elbo, importance, refine
+from bpsp_opt.model.density import Density
+from bpsp_opt.inference.beliefs import Belief, Parametric, PointMass
 from bpsp_opt.inference.elbo import Optimum
 from bpsp_opt.inference.foreign import foreign_draws
 from bpsp_opt.inference.predictive import Predictive
@@ -28,6 +29,7 @@ class Posterior:
         self.model, self.belief, self.family = model, belief, family
         self.optimum = optimum  # present for a variational fit
         self.changes: list[dict[str, Any]] = []
+        self._refined: dict[int, tuple[Belief, str]] = {}
 
     @classmethod
     def from_draws(cls, model: Model, draws: Any) -> "Posterior":
@@ -70,6 +72,30 @@ class Posterior:
         changed.changes = [*self.changes, changes]
         changed.scenarios(2)  # mistakes surface here, not in a later solve
         return changed
+
+    def holding(self, belief: Belief, family: str) -> "Posterior":
+        """The same model and what-ifs, under another belief about the latents."""
+        other = Posterior(self.model, belief, family)
+        other.changes = self.changes
+        return other
+
+    def refine(self, seed: int = 0) -> "Posterior":
+        """The posterior itself: by importance weights where k-hat allows, else by HMC started from q."""
+        if not isinstance(self.belief, Parametric | PointMass):
+            return self
+        if seed not in self._refined:
+            density, rng = Density(self.model), generator(seed, 2)
+            q = self.optimum.q if self.optimum else elbo.rough_fit(density, rng)
+            self._refined[seed] = refine.exact(density, q, rng)
+        belief, how = self._refined[seed]
+        return self.holding(belief, f"exact, by {how}")
+
+    def check(self, seed: int = 0) -> checks.Check:
+        """Tests of the model against its data, with what to try where one fails."""
+        belief = self.refine(seed).belief if isinstance(self.belief, PointMass) else self.belief
+        if not self.model.latents:
+            raise ModelError("The model has no latents, so there is no fit to check.")
+        return checks.check(Density(self.model), belief, generator(seed, 3))
 
     @cached_property
     def log_ratios(self) -> Array:

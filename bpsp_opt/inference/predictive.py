@@ -38,12 +38,12 @@ class Predictive:
         check_size(n, self.size)
         return uniforms(n, self.width, rng, centred)
 
-    def nested_points(self, draws: int, repeats: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def nested_points(self, draws: int, repeats: int, rng: np.random.Generator, centred: bool = True) -> tuple[Array, Array]:
         """Points for an even number of draws of the latents, and `repeats` stratified outcomes for each."""
         check_size(draws * repeats, self.size)
-        outer = uniforms(draws, self.belief.width, rng, centred=True)
+        outer = uniforms(draws, self.belief.width, rng, centred)
         # Mirrored draws share their outcomes' points, so that their difference shows the latents alone.
-        offsets = uniforms(draws // 2, self.outcome_width, rng, centred=True)
+        offsets = uniforms(draws // 2, self.outcome_width, rng, centred)
         return outer, np.tile(nested_uniforms(offsets, repeats, rng), (2, 1))
 
     def at(self, points: Array) -> Scenarios:

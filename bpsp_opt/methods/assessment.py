@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.methods.job import Batch, Job
 
 TAIL_RANKS = 2.0 ** np.array([-5, -7, -9, -11, -13])
 UNRELIABLE_TAIL = 0.7
+NO_SERVICE = pd.DataFrame(columns=["target", "achieved", "stderr", "met"])
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class Assessment:
     stderr: float
     losses: Array
     weights: Array
+    groups: Array
     replicates: Array  # the value on each batch
+    constraints: pd.DataFrame
     failure: tuple[Batch, Array] | None
     tail: float = 0.0
 
@@ -35,21 +39,34 @@ class Assessment:
 @quietly
 def assess(job: Job, x: Array, batches: Iterable[Batch]) -> Assessment:
     """One batch is taken as the whole distribution; several are replicates of a sample from it."""
-    losses, weights, replicates, failure = [], [], [], None
+    losses, weights, groups, replicates, tables, failure = [], [], [], [], [], None
     for batch in batches:
-        losses.append(job.losses(x, batch))
+        own, table = job.outcome(x, batch)
+        replicates.append(job.measured(own, batch.scenarios.weights, batch.groups))
+        groups.append(None if batch.groups is None else batch.groups + sum(map(len, losses)))
+        losses.append(own)
         weights.append(batch.scenarios.weights)
-        replicates.append(batch.average.of(losses[-1]))
-        if failure is None and np.isinf(losses[-1]).any():
-            failure = batch, losses[-1]
+        tables += [] if table is None else [table]
+        if failure is None and np.isinf(own).any():
+            failure = batch, own
     count, every = len(replicates), np.concatenate(losses)
-    value, stderr, tail = float(np.mean(replicates)), 0.0, 0.0
+    shares, pooled = np.concatenate(weights) / count, None if groups[0] is None else np.concatenate(groups)
+    value, stderr, tail = job.measured(every, shares, pooled), 0.0, 0.0
     if count > 1:
-        stderr = float(np.std(replicates, ddof=1) / np.sqrt(count))
+        stderr = np.inf if failure else float(np.std(replicates, ddof=1) / np.sqrt(count))
         upper, lower = (0.0, 0.0) if failure else (tail_index(every), tail_index(-every))
         if (tail := max(upper, lower)) > UNRELIABLE_TAIL:
             value, stderr = np.nan if tail < 1 else np.inf if upper > lower else -np.inf, np.inf
-    return Assessment(value, stderr, every, np.concatenate(weights) / count, np.array(replicates), failure, tail)
+    return Assessment(value, stderr, every, shares, pooled, np.array(replicates), _service(tables), failure, tail)
+
+
+def _service(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """A target counts as met unless it is missed by more than three standard errors."""
+    if not tables:
+        return NO_SERVICE.copy()
+    rows = pd.concat(tables).groupby(level=0, sort=False)
+    means, errors = rows.mean(), rows.sem().fillna(0.0)
+    return means[["target", "achieved"]].assign(stderr=errors["achieved"], met=means["room"] >= -3 * errors["room"])
 
 
 def tail_index(values: Array) -> float:

@@ -1,33 +1,36 @@
-"""`Job`: one reading of a problem, with an engine, and errors in the user's terms."""
+"""`Job`: one reading of a problem, with the engine, the risk measure and the service levels that it needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bpsp_opt.arrays import Array
-from bpsp_opt.errors import InfeasibleError, ModelError, SolverError
+from bpsp_opt.arrays import Array, group_codes
+from bpsp_opt.errors import DataError, ModelError, SolverError
 from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.methods import infeasibility
+from bpsp_opt.methods.events import Relaxed, Service
+from bpsp_opt.methods.levels import Levels, Limits
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers import diagnosis
 from bpsp_opt.solvers.engine import Engine
+from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
 
 Source = Posterior | Scenarios
-REMEDIES = (
-    "Every constraint must hold in every scenario. Let a recourse variable absorb the difference at a cost "
-    "(a shortage variable), or ask for a service level with relax=[bp.Chance(constraint, 0.95)]."
-)
+DEFAULTS = Settings()
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Scenarios, with the features that they give the program."""
+    """Scenarios, with the features that they give the program. `groups` is set for a risk over latents."""
 
     scenarios: Scenarios
     sample: Sample
+    groups: Array = None
 
     @property
     def average(self) -> Average:
@@ -48,92 +51,113 @@ def check_arguments(problem: Any, source: Any) -> None:
 
 
 class Job:
-    def __init__(self, problem: Problem, source: Source, settings: Settings = Settings()) -> None:  # noqa: B008
+    """`engine` knows the program without its relaxed rows; `limits` has what last stood in for them."""
+
+    def __init__(self, problem: Problem, source: Source, settings: Settings = DEFAULTS) -> None:
         check_arguments(problem, source)
-        self.reading, self.names = problem.read(), list(problem.uncertain)
+        self.reading, self.names, self.risk = problem.read(), list(problem.uncertain), problem.risk
         self.sign, self.inputs = self.reading.sign, self.reading.inputs
         self.settings = replace(settings, takes_cones=problem.language == "cvxpy" or settings.solver is None)
+        self.relaxed = Relaxed(self.reading, problem.relax)
         if isinstance(source, Posterior):
             predictive = source.predictive(self.names)
             source = predictive.at(predictive.points(16, np.random.default_rng(0), centred=True))
-        self.engine = Engine(self.reading.form, self.inputs.features(source), self.settings, self.reading.solve)
+        self.engine = Engine(self.relaxed.base, self.inputs.features(source), self.settings, self.reading.solve)
+        self.service, self.limits = Service(self.relaxed, self.engine), Limits(self.engine)
+        self.levels: Levels | None = None
+
+    @property
+    def is_over_latents(self) -> bool:
+        return self.risk is not None and self.risk.over == "latents"
 
     def batch(self, scenarios: Scenarios) -> Batch:
-        return Batch(scenarios, Sample(self.inputs.features(scenarios)))
+        if self.is_over_latents and scenarios.groups is None:
+            raise DataError("A risk over latents needs a posterior, or Scenarios with `groups`. Or use over='outcomes'.")
+        groups = group_codes(scenarios.groups) if self.is_over_latents else None
+        return Batch(scenarios, Sample(self.inputs.features(scenarios)), groups)
+
+    def confirm_levels_on(self, batches: Sequence[Batch]) -> None:
+        self.levels = Levels(self.service, [batch.average for batch in batches])
+
+    def losses(self, x: Array, batch: Batch) -> Array:
+        """Scenario by scenario, heedless of the relaxed rows."""
+        return self.engine.losses(x, batch.sample)
+
+    def outcome(self, x: Array, batch: Batch) -> tuple[Array, pd.DataFrame | None]:
+        """The losses with the relaxed rows honoured, and what those rows achieve."""
+        losses = self.losses(x, batch)
+        return self.service.outcome(x, batch.average, losses) if self.relaxed else (losses, None)
+
+    def measured(self, losses: Array, weights: Array, groups: Array) -> float:
+        if not np.isfinite(losses).all():
+            return np.inf
+        return float(weights @ losses) if self.risk is None else self.risk.of(losses, weights, groups)
+
+    def value(self, x: Array, batch: Batch) -> float:
+        return self.measured(self.outcome(x, batch)[0], batch.scenarios.weights, batch.groups)
 
     def decide(self, batch: Batch, start: Array = None, guards: Sequence[Sample] = ()) -> Solution:
         """The best decision on a batch. It must be feasible in the `guards` too."""
-        return self.minimise([batch.average], batch, start, guards)
+        average = _guarded(batch.average, guards)
+
+        def solve(limits: Limits) -> Solution:
+            if self.risk is None:
+                return self._in_own_terms(limits.engine.minimise([average], start, coupling=limits.coupling))
+            groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
+            return self._in_own_terms(limits.engine.minimise_risk(Measure(self.risk, average, groups), start, limits.coupling))
+
+        if not self.relaxed:
+            return self._checked(solve(self.limits), batch)
+        levels = self.levels or Levels(self.service, [batch.average])
+        solution, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
+        return self._checked(solution, batch)
 
     def minimise(self, averages: list[Average], batch: Batch, start: Array, guards: Sequence[Sample]) -> Solution:
-        """The decision with the least largest average. `batch` illustrates any infeasibility."""
-        if guards:
-            first = averages[0]
-            features = np.hstack([first.sample.features, *(guard.features for guard in guards)])
-            weights = np.pad(first.weights, (0, features.shape[1] - len(first.weights)))
-            averages = [Average(Sample(features), weights, first.constant), *averages[1:]]
-        return self.checked(self.engine.minimise(averages, start), batch)
+        """The decision with the least largest average, within the last limits. `batch` illustrates a failure."""
+        averages = [_guarded(averages[0], guards), *averages[1:]]
+        solution = self.limits.engine.minimise(averages, start, coupling=self.limits.coupling)
+        return self._checked(self._in_own_terms(solution), batch)
 
-    def checked(self, solution: Solution, batch: Batch) -> Solution:
+    def _in_own_terms(self, solution: Solution) -> Solution:
+        """Without the columns and rows that stood in for relaxed ones."""
+        if solution.x is None or not self.relaxed:
+            return solution
+        duals = None
+        if solution.duals is not None:
+            duals = np.full(self.relaxed.form.shape[0], np.nan)
+            duals[self.relaxed.kept] = solution.duals[: len(self.relaxed.kept)]
+        return replace(solution, x=solution.x[: self.reading.form.decisions], duals=duals)
+
+    def _checked(self, solution: Solution, batch: Batch) -> Solution:
         if solution.status == "infeasible":
-            raise self._infeasible_program(batch)
+            raise infeasibility.of_program(self.engine, self.inputs, batch.scenarios, batch.sample)
         if solution.status == "unbounded":
             raise diagnosis.unbounded()
         return solution
 
-    def losses(self, x: Array, batch: Batch) -> Array:
-        return self.engine.losses(x, batch.sample)
-
-    def infeasible_decision(self, x: Array, batch: Batch, losses: Array, share: float, lead: str) -> InfeasibleError:
-        at = int(np.argmax(np.isinf(losses)))
-        names = self.engine.conflict(batch.sample.features[:, [at]], x)
-        return InfeasibleError(
-            f"{lead} in {_percent(share)} of scenarios, such as scenario {at} "
-            f"({self.inputs.describe(batch.scenarios, at)}). {diagnosis.in_words(names)} {REMEDIES}"
-        )
-
-    def follows_the_extreme(self, names: list[str]) -> InfeasibleError:
-        return InfeasibleError(
-            "The decision only follows the most extreme scenario drawn, and is infeasible just beyond it: no "
-            f"decision covers an unbounded outcome. {diagnosis.in_words(names)} {REMEDIES}"
-        )
-
-    def _infeasible_program(self, batch: Batch) -> InfeasibleError:
-        engine, features = self.engine, batch.sample.features
-        if (shared := engine.shared_conflict()) is not None:
-            return InfeasibleError(
-                f"The program is infeasible whatever the scenario. {diagnosis.in_words(shared)} Loosen one of "
-                "them, or a bound on their variables."
-            )
-        checked = min(len(batch), max(32, int(2e6 / engine.hindsight.evaluator.microseconds)))
-        hopeless = engine.hindsight.evaluator.losses(np.zeros(0), Sample(features[:, :checked]))[0] == np.inf
-        if hopeless.any():
-            at, weights = int(np.argmax(hopeless)), batch.scenarios.weights[:checked]
-            return InfeasibleError(
-                f"No decision is feasible in {_percent(weights[hopeless].sum() / weights.sum())} of scenarios, "
-                f"such as scenario {at} ({self.inputs.describe(batch.scenarios, at)}). "
-                f"{diagnosis.in_words(engine.conflict(features[:, [at]]))} {REMEDIES}"
-            )
-        # Each can be served alone: show what the decision for one of them leaves unserved.
-        alone = engine.minimise([Average(Sample(features[:, :1]), np.ones(1))])
-        if alone.x is not None and np.isinf(losses := self.losses(alone.x, batch)).any():
-            share = batch.scenarios.weights[np.isinf(losses)].sum()
-            lead = "No one decision suits every scenario: the best for scenario 0 is infeasible"
-            return self.infeasible_decision(alone.x, batch, losses, share, lead)
-        return InfeasibleError(f"The program is infeasible. {diagnosis.in_words(engine.conflict(features[:, :1]))} {REMEDIES}")
+    def infeasible(self, x: Array, batch: Batch, losses: Array, share: float, lead: str) -> Exception:
+        return infeasibility.of_decision(self.engine, self.inputs, batch.scenarios, batch.sample, x, losses, share, lead)
 
     def first_guess(self, batch: Batch) -> Solution:
         """Something to return if time runs out: the decision for a few scenarios, given at least a second."""
-        settings = self.engine.settings
-        self.engine.settings = settings.lasting(max(1.0, settings.seconds / 4))
+        engine = self.engine.of(self.relaxed.base)
+        engine.settings = self.settings.lasting(max(1.0, self.settings.seconds / 4))
+        few = batch.average.thinned(min(8, len(batch)))
         try:
-            solution = self.checked(self.engine.minimise([batch.average.thinned(min(8, len(batch)))]), batch)
+            if self.relaxed:
+                levels = self.levels or Levels(self.service, [batch.average])
+                limits = levels.limits(few, levels.allowances)
+                limits.engine.settings = engine.settings
+                solution = self._in_own_terms(limits.engine.minimise([few], coupling=limits.coupling))
+                is_sound = solution.x is not None and limits.coupling is None and levels.hold_at(solution.x)
+                return Solution("time_limit", solution.x if is_sound else None, gap=np.inf)
+            return Solution("time_limit", engine.minimise([few]).x, gap=np.inf)
         except SolverError:
             return Solution("time_limit")
-        finally:
-            self.engine.settings = settings
-        return Solution("time_limit", solution.x, gap=np.inf)
 
 
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+def _guarded(average: Average, guards: Sequence[Sample]) -> Average:
+    if not guards:
+        return average
+    features = np.hstack([average.sample.features, *(guard.features for guard in guards)])
+    return Average(Sample(features), np.pad(average.weights, (0, features.shape[1] - len(average.weights))), average.constant)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import ModelError, number_between
+from bpsp_opt.methods.point_tilting import PointTilting
 from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.methods.tilting import Candidate, Draws, Tilting
 from bpsp_opt.progress import progress
@@ -49,7 +50,7 @@ class _NotPositive(Exception):
 
 
 class MinMax:
-    def __init__(self, tilting: Tilting, method: LCVB | RSVB, nvb: Outcome, tol: float) -> None:
+    def __init__(self, tilting: Tilting | PointTilting, method: LCVB | RSVB, nvb: Outcome, tol: float) -> None:
         self.tilting, self.method, self.nvb, self.tol = tilting, method, nvb, tol
         self.job = tilting.sampler.job
         self.on_regret = False
@@ -75,7 +76,7 @@ class MinMax:
             losses = self.job.losses(x, draws.batch)
             if np.isinf(losses).any():
                 lead = "Under the calibrated posterior, the decision is infeasible"
-                raise self.job.infeasible_decision(x, draws.batch, losses, np.isinf(losses).mean(), lead)
+                raise self.job.infeasible(x, draws.batch, losses, np.isinf(losses).mean(), lead)
             draws.risks[x.tobytes()] = draws.means(losses)
         return draws.risks[x.tobytes()] + self._shift(draws)
 
@@ -111,7 +112,7 @@ class MinMax:
         tilting = self.tilting
         starts = sorted(self.candidates, key=lambda candidate: -candidate.height(utility))[:3]
         starts += [tilting.base] * (not any(start.is_near(tilting.base) for start in starts))
-        if isinstance(self.method, RSVB) and not self.is_seeking:
+        if isinstance(self.method, RSVB) and not self.is_seeking and isinstance(tilting, Tilting):
             if len(self.history) < 2:
                 tilting.check_bounded(utility)
             if len(self.history) < 2 or len(self.candidates) > 1:
@@ -205,5 +206,6 @@ class MinMax:
                 self._explore(other.x)
                 if self.objective(other.x) < min(self.objective(seen.x) for seen in met):
                     converged = self._descend(other, met)
+        met = [solution for solution in met if self.job.levels is None or self.job.levels.hold_at(solution.x)]
         best = min(met[::-1], key=lambda solution: self.objective(solution.x))
         return best, self._highest(best.x), converged

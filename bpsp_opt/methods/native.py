@@ -5,12 +5,15 @@ from importlib import import_module
 from typing import Any
 
 from bpsp_opt.errors import ModelError
-from bpsp_opt.methods.job import check_arguments
+from bpsp_opt.methods.job import Job, check_arguments
 from bpsp_opt.program.problem import Problem, as_list, checked_uncertain, language_of
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers import extensive
 from bpsp_opt.solvers.structure import Structure
-from bpsp_opt.solvers.tiling import Tiling
+from bpsp_opt.solvers.risk_routes import Measure, with_risk
+from bpsp_opt.program.form import Name
+from bpsp_opt.program.risk import Entropic
+from dataclasses import replace
 
 
 def _check_scenarios(call: str, scenarios: Any) -> None:
@@ -35,17 +38,28 @@ def extensive_form(problem: Problem, scenarios: Scenarios) -> Any:
     """
     _check_scenarios("extensive_form", scenarios)
     check_arguments(problem, scenarios)
-    reading = problem.read()
-    form = reading.form
-    tiling: Tiling = extensive.tile(Structure(form), reading.inputs.features(scenarios))
+    job = Job(problem, scenarios)
+    batch = job.batch(scenarios)
+    if job.relaxed:
+        job.decide(batch)  # finds the rows that stand in for the relaxed ones
+    form, coupling, average = job.limits.engine.original, job.limits.coupling, batch.average
+    tiling, [flat] = extensive.program(Structure(form), [average], coupling and replace(coupling, average=average))
+    if job.risk is not None:
+        if len(form.quadratic) or (isinstance(job.risk, Entropic) and problem.language == "pyomo"):
+            raise ModelError(f"{job.risk} of this objective has no extensive form in {problem.language}. Use bp.solve.")
+        flat = with_risk(flat, tiling, Measure(job.risk, average, batch.groups))
     columns, rows = tiling.columns.names(form.column_names), tiling.rows.names(form.row_names)
-    return reading.native(tiling.weighted(scenarios.weights), columns, rows)
+    columns += [Name("risk", j) for j in range(len(flat.cost) - len(columns))]
+    rows += [Name("across_scenarios", i) for i in range(len(flat.rhs) - len(rows))]
+    return job.reading.native(flat, columns, rows)
 
 
 def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:
     """A scenario creator for mpi-sppy. Its `.names` are the scenario names to pass beside it."""
     _check_scenarios("scenario_creator", scenarios)
     check_arguments(problem, scenarios)
+    if problem.relax or problem.risk:
+        raise ModelError("`relax` and `risk` tie scenarios together, which mpi-sppy's scenarios cannot be. Use bp.solve.")
     if problem.language != "pyomo":
         raise ModelError("mpi-sppy takes Pyomo models only. For CVXPY, use bp.solve or bp.extensive_form.")
     return import_module("bpsp_opt.program.pyomo.creator").ScenarioCreator(problem.program, problem.read(), scenarios)

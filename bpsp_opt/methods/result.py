@@ -9,13 +9,15 @@ import pandas as pd
 
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods import report
-from bpsp_opt.methods.job import Job
+from bpsp_opt.methods import summary
+from bpsp_opt.report import Report, Reported
+from bpsp_opt.methods.job import Batch, Job
+from bpsp_opt.solvers.samples import Sample
 from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.scenarios import Scenarios
 
 
-class Result:
+class Result(Reported):
     """`value` and `stderr` are in the program's own sign and units.
 
     For a posterior they come from fresh scenarios under `posterior`. `calibrated` is the tilted q of LCVB
@@ -23,16 +25,18 @@ class Result:
     """
 
     def __init__(
-        self, job: Job, outcome: Outcome, method: str, posterior: Posterior | None = None, calibrated: Posterior | None = None
+        self, job: Job, outcome: Outcome, method: str, posterior: Posterior | None = None, fitted: Posterior | None = None, calibrated: Posterior | None = None
     ) -> None:
         self.job, self.x, self.assessment = job, outcome.solution.x, outcome.assessment
         self.method, self.posterior, self.calibrated = method, posterior, calibrated
+        self.fitted = fitted  # the source as it was given
         self.decision: dict[str, Any] = job.reading.decision(self.x)
         self.value, self.stderr = job.sign * outcome.assessment.value + 0.0, outcome.assessment.stderr
         self.status: str = outcome.solution.status
         self.scenarios: Scenarios = outcome.batch.scenarios
         self.history = pd.DataFrame(outcome.history)
         self.resolution = 0.0 if posterior is None else 1 / len(outcome.assessment.losses)
+        self.constraints = outcome.assessment.constraints
         self.notes = list(outcome.notes)
         if not np.isfinite(self.value):
             self.notes.append(
@@ -56,11 +60,12 @@ class Result:
 
         `scenario` is a position in `result.scenarios`, or a dict with one value for each uncertain name.
         """
-        batch = self.job.batch(self._single(scenario))
+        single = self._single(scenario)
+        batch = Batch(single, Sample(self.job.inputs.features(single)))
         z = self.job.engine.recourse(self.x, batch.sample.features[:, 0])
         if np.isnan(z).any() or np.isinf(losses := self.job.losses(self.x, batch)).any():
             losses = np.array([np.inf])
-            raise self.job.infeasible_decision(self.x, batch, losses, 1.0, "The decision is infeasible")
+            raise self.job.infeasible(self.x, batch, losses, 1.0, "The decision is infeasible")
         self.job.reading.store(z, batch.sample.features[:, 0])
 
     def _single(self, scenario: Any) -> Scenarios:
@@ -76,8 +81,5 @@ class Result:
         labels = {n: known[n] for n, v in values.items() if isinstance(v, list) and known.get(n)}
         return Scenarios(values, labels=labels)
 
-    def __repr__(self) -> str:
-        return report.of_result(self).text()
-
-    def _repr_html_(self) -> str:
-        return report.of_result(self).html()
+    def report(self) -> Report:
+        return summary.of_result(self)

@@ -8,13 +8,14 @@ import numpy as np
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import InfeasibleError, SolverError
 from bpsp_opt.methods.assessment import Assessment, assess
+from bpsp_opt.methods.infeasibility import follows_the_extreme
 from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.progress import progress
 from bpsp_opt.solvers.samples import Sample, Solution
 
 GROWTH = 4
-JUST_BEYOND, FAR_BEYOND, FARTHEST = 1.25, 7.0, 9.0  # a stretch; and the two last in standard deviations
+JUST_BEYOND, FAR_BEYOND, FARTHEST = 1.25, 2.6, 27.0  # times as many standard deviations as the sample has
 
 
 @dataclass
@@ -40,7 +41,7 @@ def _in_time(job: Job, batch: Batch, previous: Solution | None, guards: list[Sam
         if solution.status != "time_limit":
             return solution
         known += [solution] * (solution.x is not None)
-    values = [batch.average.of(job.losses(solution.x, batch)) for solution in known]
+    values = [job.value(solution.x, batch) for solution in known]
     if not np.isfinite(values).any():
         raise SolverError("`time_limit` ran out before any feasible decision was found. Allow more time.")
     return known[int(np.argmin(values))]
@@ -51,7 +52,7 @@ def on_scenarios(job: Job, batch: Batch) -> Outcome:
     assessment = assess(job, solution.x, [batch])
     if assessment.failure:
         lead = "The solver's decision misses its own tolerances, and is infeasible"
-        raise job.infeasible_decision(solution.x, *assessment.failure, assessment.infeasible_share, lead)
+        raise job.infeasible(solution.x, *assessment.failure, assessment.infeasible_share, lead)
     return Outcome(solution, batch, assessment, [{"scenarios": len(batch), "value": job.sign * assessment.value}])
 
 
@@ -60,6 +61,8 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
     job, fixed = sampler.job, n is not None
     n = n or sampler.affordable(0.015, 32, 4096, solving=True)
     cap = n if fixed else min(sampler.affordable(100, GROWTH * n, solving=True), max(GROWTH * n, sampler.largest_batch))
+    if job.relaxed.events:
+        job.confirm_levels_on(sampler.for_levels())
     history: list[dict[str, Any]] = []
     previous, guards = None, []  # type: ignore[var-annotated]
     with progress("Sample sizes") as step:
@@ -67,14 +70,14 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
             batch = sampler.for_solving(n)
             solution = _in_time(job, batch, previous, guards)
             losses, spread = job.engine.losses_and_spread(solution.x, batch.sample, batch.scenarios.weights)
-            value = batch.average.of(losses)
+            value = job.value(solution.x, batch) if job.relaxed else job.measured(losses, batch.scenarios.weights, batch.groups)
             gap = np.nan if previous is None else _gap(job, batch, previous.x, solution.x, losses, spread)
             history.append({"scenarios": n, "value": job.sign * value, "gap": gap})
             is_last = GROWTH * n > cap or solution.status == "time_limit"
             if is_last or gap <= tol:
                 solution = _guarded(sampler, batch, solution, guards)
                 assessment = confirmed(sampler, solution.x, n if solution.status != "time_limit" else 0)
-                if is_last or not _is_surprise(assessment, losses, value, tol * spread):
+                if is_last or not _is_surprise(assessment, job.outcome(solution.x, batch)[0] if job.relaxed else losses, tol * spread):
                     break
             previous, n = solution, GROWTH * n
             step()
@@ -86,24 +89,25 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
 
 def _gap(job: Job, batch: Batch, earlier: Array, x: Array, losses: Array, spread: float) -> float:
     """The earlier decision's excess holds both samples' regrets, of which this one's is a fifth."""
-    excess = job.losses(earlier, batch) - losses
-    excess = np.mean(excess, where=np.isfinite(excess)) if np.isfinite(excess).any() else 0.0
-    if np.array_equal(earlier, x) or excess <= 1e-12 * np.abs(losses).max():
+    if np.array_equal(earlier, x) or not spread > 0:
         return 0.0
-    return float(excess / (GROWTH + 1) / spread) if spread > 0 else 0.0
+    before, weights = job.losses(earlier, batch), batch.scenarios.weights
+    before = np.where(np.isfinite(before), before, losses)
+    excess = job.measured(before, weights, batch.groups) - job.measured(losses, weights, batch.groups)
+    return abs(excess) / (GROWTH + 1) / spread  # negative where the earlier one leant on a relaxed row
 
 
-def _is_surprise(assessment: Assessment, losses: Array, value: float, allowed: float) -> bool:
+def _is_surprise(assessment: Assessment, losses: Array, allowed: float) -> bool:
     """Whether fresh scenarios hold losses that the sample gave no sign of."""
-    miss = abs(np.mean(assessment.replicates) - value)
-    return bool(miss > max(allowed, 4 * np.std(losses) / np.sqrt(len(losses)), 1e-6 * abs(value)))
+    miss = abs(np.mean(assessment.losses) - np.mean(losses))
+    return bool(miss > max(allowed, 4 * np.std(losses) / np.sqrt(len(losses)), 1e-6 * np.abs(losses).mean()))
 
 
 def confirmed(sampler: Sampler, x: Array, solved_on: int) -> Assessment:
     assessment = assess(sampler.job, x, sampler.fresh(sampler.fresh_count(solved_on)))
     if assessment.failure:
         lead = "The decision fits its own sample, but on fresh draws it is infeasible"
-        raise sampler.job.infeasible_decision(x, *assessment.failure, assessment.infeasible_share, lead)
+        raise sampler.job.infeasible(x, *assessment.failure, assessment.infeasible_share, lead)
     return assessment
 
 
@@ -119,7 +123,7 @@ def _guarded(sampler: Sampler, batch: Batch, solution: Solution, guards: list[Sa
     failing = np.isinf(job.engine.losses(solution.x, beyond)) if len(beyond) else np.zeros(0, dtype=bool)
     if not failing.any():
         return solution
-    far = [sampler.stressed(min(n, 256), factor) for factor in (FAR_BEYOND / 2.5, 3 * FARTHEST)]
+    far = [sampler.stressed(256, factor) for factor in (FAR_BEYOND, FARTHEST)]
     try:
         robust = job.decide(batch, solution.x, [Sample(beyond.features[:, failing]), far[0]])
         if robust.x is not None and np.isfinite(job.engine.losses(robust.x, far[1])).all():
@@ -127,9 +131,9 @@ def _guarded(sampler: Sampler, batch: Batch, solution: Solution, guards: list[Sa
             return robust
     except InfeasibleError:
         pass
-    hopeless = job.engine.hindsight.evaluator.losses(np.zeros(0), Sample(beyond.features[:, failing]))[0] == np.inf
+    hopeless = job.engine.hindsight_losses(Sample(beyond.features[:, failing])) == np.inf
     if hopeless.all():  # not the decision's doing, and perhaps too rare to matter: fresh scenarios will say
         return solution
     confirmed(sampler, solution.x, len(batch))
     names = job.engine.conflict(beyond.features[:, failing][:, [np.argmin(hopeless)]], solution.x)
-    raise job.follows_the_extreme(names)
+    raise follows_the_extreme(names)

@@ -11,9 +11,11 @@ from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.sampling import generator, stretched
+from bpsp_opt.errors import ModelError
+from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers.samples import Sample
 
-SOLVING, FRESH, CALIBRATING, BOUNDING = range(4)  # independent streams of one seed
+SOLVING, FRESH, CALIBRATING, BOUNDING, LEVELS = range(5)  # independent streams of one seed
 REPLICATES = 8
 MOST = 1 << 18
 HELD_VALUES = 1 << 25  # in one batch
@@ -26,12 +28,15 @@ class Sampler:
         self.predictive = posterior.predictive(job.names)
         self.size = max(self.predictive.size, job.inputs.count)
 
-    def affordable(self, seconds: float, least: int, most: int = MOST, solving: bool = False) -> int:
+    def affordable(self, seconds: float, least: int, most: int = MOST, solving: bool = False, coupled: bool = True) -> int:
         engine = self.job.engine
         each = engine.evaluator.microseconds
         if solving:
             route = engine.routes[0]
             each = max(each * SOLVE_PER_EVALUATION[route], 10 * engine.entries * (route == "extensive"))
+        relaxed = self.job.relaxed
+        if coupled and (relaxed.tails or (solving and any(relaxed.has_recourse[e.rows].any() for e in relaxed.events))):
+            each += (10 if solving else 2) * (engine.entries + 3)
         each += self.predictive.microseconds + 0.002 * self.job.inputs.count
         return power_of_two(seconds * 1e6 / each, least, max(least, most))
 
@@ -39,18 +44,35 @@ class Sampler:
     def largest_batch(self) -> int:
         return power_of_two(HELD_VALUES / self.size, 32, MOST)
 
-    def _points(self, n: int) -> Array:
-        return self.predictive.points(n, generator(self.seed, SOLVING, n), centred=True)
+    def _scenarios(self, n: int, rng: np.random.Generator, centred: bool) -> Scenarios:
+        if not (self.job.is_over_latents and self.predictive.outcome_width):
+            return self.predictive.at(self.predictive.points(n, rng, centred))
+        repeats = power_of_two(np.sqrt(n), 2, 32) if self.predictive.belief.width else max(1, n // 2)
+        return self.nested(max(2, n // repeats // 2 * 2), repeats, rng, centred)
+
+    def nested(self, draws: int, repeats: int, rng: np.random.Generator, centred: bool) -> Scenarios:
+        outer, inner = self.predictive.nested_points(draws, repeats, rng, centred)
+        return self.predictive.given(self.predictive.belief.latents(outer), inner, repeats)
 
     def for_solving(self, n: int) -> Batch:
-        return self.job.batch(self.predictive.at(self._points(n)))
+        return self.job.batch(self._scenarios(n, generator(self.seed, SOLVING, n), centred=True))
 
     def stressed(self, n: int, factor: float) -> Sample:
         """The solving batch, with every scenario `factor` times as far out."""
-        return Sample(self.job.inputs.features(self.predictive.at(stretched(self._points(n), factor)), drop_invalid=True))
+        points = stretched(self.predictive.points(n, generator(self.seed, SOLVING, n), centred=True), factor)
+        return Sample(self.job.inputs.features(self.predictive.at(points), drop_invalid=True))
 
     def independent(self, n: int, *stream: int) -> Batch:
-        return self.job.batch(self.predictive.at(self.predictive.points(n, generator(self.seed, *stream))))
+        return self.job.batch(self._scenarios(n, generator(self.seed, *stream), centred=False))
+
+    def for_levels(self) -> list[Batch]:
+        """Replicates large enough to see each chance constraint fail a few hundred times."""
+        rarest = min(1 - event.level for event in self.job.relaxed.events)
+        wanted = max(self.affordable(0.3, 256, coupled=False), min(500 / rarest, self.affordable(20, 256, 4 * MOST, coupled=False)))
+        total = min(wanted, 2 * HELD_VALUES / self.size)
+        if total * rarest < 20:
+            raise ModelError(f"A level of {1 - rarest:g} cannot be confirmed on the {total:,.0f} scenarios that this job affords. Lower it.")
+        return [self.independent(int(total // REPLICATES), LEVELS, i) for i in range(REPLICATES)]
 
     def fresh(self, total: int) -> Iterator[Batch]:
         """Independently shifted batches that no decision has seen. Their spread gives the standard error."""

@@ -164,6 +164,4 @@ class Tilting:
 
     def posterior(self, candidate: Candidate) -> Posterior:
         fitted = self.sampler.posterior
-        tilted = Posterior(fitted.model, Parametric(self.optimum.bound.density, candidate.q), f"calibrated {fitted.family}")
-        tilted.changes = fitted.changes
-        return tilted
+        return fitted.holding(Parametric(self.optimum.bound.density, candidate.q), f"calibrated {fitted.family}")

@@ -17,6 +17,7 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
 from bpsp_opt.model.graph import Constant, Op, Random, in_order, run, typical_values
 from bpsp_opt.model.model import Model
+from bpsp_opt.model.supports import Standardised
 from bpsp_opt.tables import entry_names
 
 CHUNK = 1 << 17  # numbers in the largest array of one chunk of draws: small enough to stay in cache
@@ -48,11 +49,15 @@ class Density:
     """The unconstrained coordinates are those of all latents, side by side.
 
     Without `jacobian` the density is that of the natural scale, whose mode is the MAP estimate; without
-    `prior` too, it is the likelihood.
+    `prior` too, it is the likelihood. With `standardised`, members of a hierarchy are not centred.
     """
 
-    def __init__(self, model: Model, prior: bool = True, jacobian: bool = True) -> None:
+    def __init__(self, model: Model, prior: bool = True, jacobian: bool = True, standardised: bool = False) -> None:
         self.model, self.prior, self.jacobian = model, prior, jacobian
+        members = [op for op in model.latents if op.distribution.has_location_and_scale]
+        self.standardised = [op for op in members if standardised and not isinstance(op.args[-1], Constant)]
+        self.supports = {op: op.distribution.values_lie_in for op in model.latents}
+        self.supports.update({op: Standardised(self.supports[op]) for op in self.standardised})
         self.free_shapes = {op: op.distribution.values_lie_in.free_shape(op.shape) for op in model.latents}
         ends = np.cumsum([0, *map(prod, self.free_shapes.values())])
         self.spans = {op: slice(a, b) for op, a, b in zip(model.latents, ends, ends[1:])}
@@ -70,7 +75,7 @@ class Density:
             if len(self.free_shapes[op]) != 1:
                 free = anp.reshape(free, (len(z), *self.free_shapes[op]))
             parameters = op.aligned(values[arg] for arg in op.args)
-            value, jacobians[op] = op.distribution.values_lie_in.constrain(free, parameters)
+            value, jacobians[op] = self.supports[op].constrain(free, parameters)
             return value
 
         return run(order, realise), jacobians  # type: ignore[return-value]
@@ -84,7 +89,7 @@ class Density:
     def unconstrain(self, latents: dict[str, Array]) -> Array:
         values = run(in_order(self.model.latents), lambda op, _: latents[op.name])
         free = [
-            op.distribution.values_lie_in.unconstrain(values[op], op.aligned(values[arg] for arg in op.args))
+            self.supports[op].unconstrain(values[op], op.aligned(values[arg] for arg in op.args))
             for op in self.model.latents
         ]
         return np.concatenate([z.reshape(len(z), -1) for z in free], axis=1)

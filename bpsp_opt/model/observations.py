@@ -31,6 +31,17 @@ class Data(Observation):
     censored: Array
     labels: Labels
 
+    def by_cell(self, parameters: list[Array], draws: int, data: Array = None) -> Array:
+        """The log likelihood, unpooled: draws x rows x entries. `data` stands in for the values, uncensored."""
+        distribution, values = self.distribution, self.values if data is None else data
+        own, rows = distribution.aligned(parameters, values.ndim), values.shape[: values.ndim - distribution.event_ndim]
+        each = distribution.log_density(values[None], *own)
+        if data is None and self.censored.any():
+            beyond = np.where(certain(distribution, values), 0, distribution.log_survival(values[None], *own))
+            each = np.where(self.censored, beyond, each)
+        missing = np.isnan(values).reshape(*rows, -1).any(axis=-1)
+        return np.broadcast_to(np.where(missing, 0, each), (draws, *rows)).reshape(draws, rows[0] if rows else 1, -1)
+
 
 @dataclass(frozen=True)
 class Loss(Observation):

@@ -7,6 +7,7 @@ from typing import Any
 
 from bpsp_opt.errors import ModelError
 from bpsp_opt.program.reading import Reading
+from bpsp_opt.program.risk import Chance, OnAverage, Risk
 
 
 def language_of(item: Any) -> str | None:
@@ -30,10 +31,11 @@ class Problem:
 
     `decide` lists the variables fixed before the outcome is known, and `recourse` those chosen after
     ("rest" for all others). `uncertain` maps names of latents or outcomes to the parameters that they
-    fill. Every call that takes a problem reads the program's data afresh.
+    fill. `relax` lists constraints that need not hold in every scenario, and `risk` replaces the mean by a
+    risk measure. Every call that takes a problem reads the program's data afresh.
     """
 
-    def __init__(self, program: Any, decide: Any, uncertain: Mapping[str, Any], recourse: Any = ()) -> None:
+    def __init__(self, program: Any, decide: Any, uncertain: Mapping[str, Any], recourse: Any = (), relax: Any = (), risk: Risk | None = None) -> None:
         self.language = language_of(program)
         if self.language is None:
             raise ModelError(f"The program must be a Pyomo ConcreteModel or a cvxpy.Problem, not {program!r}.")
@@ -42,6 +44,11 @@ class Problem:
         self.program, self.uncertain = program, checked_uncertain(uncertain)
         self.decide = as_list(decide)
         self.recourse = None if isinstance(recourse, str) else as_list(recourse)  # None is "rest"
+        self.relax, self.risk = as_list(relax), risk
+        if wrong := [item for item in self.relax if not isinstance(item, Chance | OnAverage)]:
+            raise ModelError(f"`relax` lists bp.Chance and bp.OnAverage objects, not {wrong[0]}. Wrap it in one.")
+        if not isinstance(risk, Risk | None):
+            raise ModelError(f"`risk` must be bp.CVaR, bp.Entropic or None, not {risk!r}.")
         if not self.decide:
             raise ModelError("`decide` is empty. List the variables to fix before the outcome is known.")
         self._reader().check(self.program, self.decide, self.recourse, self.uncertain)

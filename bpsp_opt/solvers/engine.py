@@ -7,9 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
-from bpsp_opt.errors import ModelError
+from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.form import EQUAL, Form
-from bpsp_opt.solvers import backend, diagnosis, extensive
+from bpsp_opt.solvers import backend, diagnosis, extensive, risk_routes
+from bpsp_opt.solvers.coupling import Coupling, nearest
+from bpsp_opt.solvers.risk_routes import Measure
+from bpsp_opt.solvers.tiling import losses_at
+from bpsp_opt.program.risk import CVaR
 from bpsp_opt.solvers.cutting_planes import CuttingPlanes, GaveUp
 from bpsp_opt.solvers.evaluation import Evaluator
 from bpsp_opt.solvers.linear_recourse import LinearRecourse
@@ -52,10 +56,11 @@ class Engine:
         linear = self.structure.is_plain.all() and self.form.is_linear
         return ["separable"] * (ours and self._separable.applies) + ["cutting planes"] * bool(ours and linear) + ["extensive"]
 
-    def route_for(self, scenarios: int) -> str:
-        if self.routes[0] == "cutting planes" and (scenarios * self.entries < SMALL or scenarios < 32):
-            return "extensive"
-        return self.routes[0]
+    def _route_for(self, averages: Sequence[Average]) -> str:
+        if self.routes[0] != "cutting planes":
+            return self.routes[0]
+        scenarios = sum(len(average.sample.distinct[0]) for average in averages)
+        return "extensive" if scenarios * self.entries < SMALL or scenarios < 32 else "cutting planes"
 
     def losses(self, x: Array, sample: Sample) -> Array:
         """Infinite where the scenario has no feasible recourse."""
@@ -92,9 +97,9 @@ class Engine:
         return None if is_feasible else diagnosis.conflict(shared, features)
 
     @quietly
-    def minimise(self, averages: Sequence[Average], start: Array = None, route: str | None = None) -> Solution:
+    def minimise(self, averages: Sequence[Average], start: Array = None, route: str | None = None, coupling: Coupling | None = None) -> Solution:
         """The decision that minimises the largest of the averages. `start` is a guess at it."""
-        route = route or self.route_for(sum(len(average.sample.distinct[0]) for average in averages) if self.routes[0] == "cutting planes" else 0)
+        route = route or ("extensive" if coupling else self._route_for(averages))
         if route not in (*self.routes, "extensive"):
             raise ModelError(f"The route {route!r} does not apply to this program; {self.routes} do.")
         if route == "separable":
@@ -102,8 +107,46 @@ class Engine:
         elif route == "cutting planes":
             solution = self._by_cuts(averages, None if start is None else start / self._unit)
         else:
-            solution = extensive.minimise(self.structure, averages, self.settings, self.native)
+            solution = extensive.minimise(self.structure, averages, self.settings, self.native, coupling)
         return self.in_user_units(solution)
+
+    @quietly
+    def minimise_risk(self, measure: Measure, start: Array, coupling: Coupling | None) -> Solution:
+        form, count, is_cvar = self.form, len(measure.average.sample), isinstance(measure.risk, CVaR)
+        has_cones = self.settings.solver is None and not (form.integer.any() or form.nonlinear or form.sos)
+        has_rows = not len(form.quadratic) and (is_cvar or has_cones)  # the measure can be written into the form
+        is_large = count * max(self.entries, 1) > SMALL / 4
+        if not has_rows or (is_large and coupling is None and self.routes[0] in ("separable", "cutting planes")[: 2 - is_cvar]):
+            solution = risk_routes.by_cuts(measure, self, start, coupling)
+            if solution.status != "unbounded" or not has_rows:  # the mean can be unbounded where the risk is not
+                return solution
+        tiling, [flat] = extensive.program(self.structure, [measure.average], coupling)
+
+        def solve(rows: Array = None) -> Solution:
+            answer = backend.solve(risk_routes.with_risk(flat, tiling, measure, rows), self.settings, self.native)
+            return self.in_user_units(extensive.solution_of(self.structure, answer))
+
+        if is_cvar and is_large and not self.structure.count and measure.groups is None:
+            start = self.minimise_risk(replace(measure, average=measure.average.thinned(512)), None, coupling).x if start is None else start
+            if start is not None and (solution := risk_routes.by_tail(measure, start, solve, self.losses)).status != "unbounded":
+                return solution
+        try:
+            return solve()
+        except SolverError:
+            if is_cvar:
+                raise
+            return risk_routes.by_cuts(measure, self, start, coupling)
+
+    @quietly
+    def jointly(self, x: Array, average: Average, rows: Array) -> tuple[Array, Array, Array]:
+        """The losses when `rows` hold on average, or come as near as they can; and those rows' mean sides."""
+        merged, codes = average.merged(), average.sample.distinct[1]
+        tiling, [flat] = extensive.program(self.structure, [merged], Coupling(rows, merged))
+        flat.lower[: len(x)] = flat.upper[: len(x)] = x / self._unit[: len(x)]
+        z = nearest(flat, len(rows), lambda program: backend.solve(program, self.settings.lasting(np.inf), self.native))
+        scale = self._row_scale[rows] / len(merged.sample)
+        losses = losses_at(self.form, tiling.by_scenario(z), merged.sample.features)[codes]
+        return losses, scale * (flat.matrix[-len(rows) :] @ z), scale * flat.rhs[-len(rows) :]
 
     def in_user_units(self, solution: Solution) -> Solution:
         if solution.x is None:
@@ -151,10 +194,13 @@ class Engine:
         relaxed = replace(form, decisions=0, integer=np.zeros_like(form.integer), sos=[])
         return self.of(relaxed.part(np.flatnonzero(~ties), np.arange(form.shape[1])))
 
+    def hindsight_losses(self, sample: Sample) -> Array:
+        return self.hindsight.evaluator.losses(np.zeros(0), sample)[0]
+
     def least_losses(self, sample: Sample) -> Array:
         """A lower bound on each scenario's loss under any decision: the minimum of a relaxation."""
         losses = self._untied.evaluator.losses(np.zeros(0), sample)[0]
         if not np.isfinite(losses).all():
             self._untied = self.hindsight
-            losses = self.hindsight.evaluator.losses(np.zeros(0), sample)[0]
+            losses = self.hindsight_losses(sample)
         return losses

@@ -15,6 +15,7 @@ from bpsp_opt.program.flat import Answer, Flat
 from bpsp_opt.program.form import AT_MOST
 from bpsp_opt.program.polynomials import NONE, Nonlinear
 from bpsp_opt.solvers import backend, conic
+from bpsp_opt.solvers.coupling import Coupling, coupled
 from bpsp_opt.solvers.samples import Average, Settings, Solution
 from bpsp_opt.solvers.scaling import cost_unit
 from bpsp_opt.solvers.structure import Structure
@@ -25,16 +26,27 @@ def tile(structure: Structure, features: Array) -> Tiling:
     return Tiling(structure.form, structure.row_block >= 0, structure.column_block >= 0, features)
 
 
-def minimise(structure: Structure, averages: Sequence[Average], settings: Settings, native: backend.Native) -> Solution:
-    averages = [average.merged() for average in averages] if structure.count else averages
-    samples = list(dict.fromkeys(average.sample for average in averages))
+def program(structure: Structure, averages: Sequence[Average], coupling: Coupling | None) -> tuple[Tiling, list[Flat]]:
+    """One program per average, on the same rows. Each average's scenarios follow those of the ones before."""
+    samples = list(dict.fromkeys(average.sample for average in (*averages, *([coupling.average] if coupling else []))))
     tiling = tile(structure, samples[0].features if len(samples) == 1 else np.hstack([s.features for s in samples]))
-    objectives = []
-    for average in averages:
-        weights = [average.weights if sample is average.sample else np.zeros(len(sample)) for sample in samples]
-        flat = tiling.weighted(np.concatenate(weights))
-        objectives.append(replace(flat, offset=flat.offset + average.constant))
-    return solution_of(structure, backend.solve(largest_of(objectives, settings), settings, native))
+
+    def spread(average: Average) -> Array:
+        return np.concatenate([average.weights if s is average.sample else np.zeros(len(s)) for s in samples])
+
+    if coupling is not None:
+        tiling.flat = coupled(tiling.flat, tiling, coupling.rows, spread(coupling.average))
+    flats = [tiling.weighted(spread(average)) for average in averages]
+    return tiling, [replace(flat, offset=flat.offset + average.constant) for flat, average in zip(flats, averages)]
+
+
+def minimise(
+    structure: Structure, averages: Sequence[Average], settings: Settings, native: backend.Native, coupling: Coupling | None = None
+) -> Solution:
+    if structure.count:
+        averages, coupling = [a.merged() for a in averages], coupling and replace(coupling, average=coupling.average.merged())
+    flat = largest_of(program(structure, averages, coupling)[1], settings)
+    return solution_of(structure, backend.solve(flat, settings, native))
 
 
 def solution_of(structure: Structure, answer: Answer) -> Solution:

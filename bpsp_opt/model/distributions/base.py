@@ -27,6 +27,7 @@ class Distribution:
 
     support: Support | str = "real"
     domains: dict[str, Support] = {}  # the parameters' names, and where they must lie
+    has_location_and_scale = False  # as its last two parameters, on the unconstrained scale
     event_ndim = 0  # axes of one value
     parameter_ndims: Sequence[int] = ()  # the same for each parameter, if any has such axes
 

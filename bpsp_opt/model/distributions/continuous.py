@@ -43,6 +43,7 @@ def _pooled_exponential(rate: Array, count: Array, total: Array) -> Array:
 
 class Normal(Distribution):
     domains = {"mean": REAL, "sd": POSITIVE}
+    has_location_and_scale = True
 
     def __init__(self, mean: Any, sd: Any) -> None:
         super().__init__(mean, sd)
@@ -65,6 +66,7 @@ class LogNormal(Distribution):
 
     support = POSITIVE
     domains = {"mu": REAL, "sigma": POSITIVE}
+    has_location_and_scale = True
 
     def __init__(self, mu: Any, sigma: Any) -> None:
         super().__init__(mu, sigma)
@@ -86,6 +88,7 @@ class LogNormal(Distribution):
 
 class StudentT(Distribution):
     domains = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
+    has_location_and_scale = True
 
     def __init__(self, df: Any, loc: Any, scale: Any) -> None:
         super().__init__(df, loc, scale)

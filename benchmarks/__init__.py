@@ -1,0 +1,1 @@
+"""bpsp_opt against the usual pipelines. Run: python -m benchmarks"""

@@ -1,0 +1,151 @@
+"""Prints the benchmark's tables as Markdown. Needs the `bench` extra; see docs/performance.md."""
+
+import argparse
+import compileall
+import platform
+from importlib import import_module
+from os import cpu_count
+from pathlib import Path
+
+import numpy as np
+
+import bpsp_opt
+from benchmarks.harness import Judge, run
+
+JOBS = {
+    "newsvendor": ["nvb", "lcvb", "bayes"],
+    "inventory": ["nvb", "lcvb", "bayes"],
+    "inventory_continuous": ["nvb", "lcvb", "bayes"],
+    "inventory_large": ["nvb"],
+    "car_parts": ["nvb"],
+    "staffing": ["nvb", "bayes"],
+    "network": ["nvb", "lcvb"],
+    "twenty_term": ["given"],
+    "portfolio": ["nvb", "bayes"],
+}
+SOLVERS = {"car_parts": ["HIGHS"], "staffing": ["HIGHS"], "portfolio": ["CLARABEL"]}
+SAME_SCENARIOS = {"inventory": 2048, "network": 2048, "staffing": 512, "portfolio": 8192}
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def header(title, *cells):
+    print(f"\n### {title}\n")
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def ours(name, table, interface, method):
+    """The median of three runs, if they are short."""
+    runs = [run(name, table, "ours", interface, method)]
+    runs += [run(name, table, "ours", interface, method) for _ in range(2 * (runs[0].seconds < 3))]
+    return sorted(runs, key=lambda each: each.seconds)[len(runs) // 2]
+
+
+def fastest(name, table, choices, limit):
+    """Each peer runs only for as long as it could still be the fastest."""
+    best = None
+    for choice in choices:
+        this = run(name, table, "peer", *choice, limit=limit if best is None else best.seconds)
+        best = this if best is None or this.answer is not None else best
+    return best
+
+
+def timing(each):
+    if each.answer is None:
+        return f"over {each.seconds:.0f} s"
+    return f"{each.seconds:.2f} s ({' + '.join(f'{seconds:.2f}' for seconds in each.stages.values())})"
+
+
+def ratio(peer, seconds, peer_seconds=None):
+    return f"{'over ' * (peer.answer is None)}{(peer_seconds or peer.seconds) / seconds:.1f}x"
+
+
+def pipelines(judges, limit):
+    header("From history to decision", "Job", "Method", "Ours (import + fit + solve)", "Best peer", "Peer's time", "Ratio", "Regret: ours, peer", "Peak MB: ours, peer")
+    ratios, twenty_term = [], {}
+    for name, judge in judges.items():
+        solvers, peers = SOLVERS.get(name, ["CLARABEL", "HIGHS"]), {}
+        draws = len(judge.table["scenarios"]) if "scenarios" in judge.table else judge.draws_needed()
+        for method in JOBS[name]:
+            kind = {"bayes": "nuts", "given": "given"}.get(method, "svi")
+            if kind not in peers:
+                inferences = ["nutpie"] * (kind == "nuts" and hasattr(judge.job, "pymc_model")) + [kind]
+                peers[kind] = fastest(name, judge.table, [(i, s, draws) for i in inferences for s in solvers], limit)
+                solvers = peers[kind].label.split()[1:2]  # the faster solver is now known
+            mine, peer = ours(name, judge.table, "cvxpy", method), peers[kind]
+            regrets = ", ".join("-" if r.answer is None else f"{100 * judge.regret(r.answer):.3f}%" for r in (mine, peer))
+            row(name, method, timing(mine), peer.label, timing(peer), ratio(peer, mine.seconds), regrets, f"{mine.megabytes:.0f}, {peer.megabytes:.0f}")
+            if method == JOBS[name][0]:
+                ratios.append(peer.seconds / mine.seconds)
+            if method == "given":
+                twenty_term[name] = mine, peer
+    print(f"\nGeometric mean over the jobs' first rows: {np.exp(np.mean(np.log(ratios))):.1f}x. Least: {min(ratios):.1f}x.")
+    return twenty_term
+
+
+def same_scenarios(judges, limit, known):
+    header("The solve alone, on the same scenarios", "Job", "Scenarios", "Ours", "Best peer", "Peer's time", "Ratio")
+    for name, judge in judges.items():
+        if name in SAME_SCENARIOS:
+            table = {**judge.table, "scenarios": judge.values[: SAME_SCENARIOS[name]].astype(float)}
+            solvers = SOLVERS.get(name, ["CLARABEL", "HIGHS"]) + ["mpi-sppy"] * (name != "portfolio")
+            mine, peer = ours(name, table, "cvxpy", "given"), fastest(name, table, [("given", s, 0) for s in solvers], limit)
+        elif name in known:
+            table, (mine, peer) = judge.table, known[name]
+        else:
+            continue
+        seconds, peer_seconds = mine.stages["fit"] + mine.stages["solve"], peer.stages.get("solve", peer.seconds)
+        row(name, str(len(table["scenarios"])), f"{seconds:.3f} s", peer.label.split()[1], f"{peer_seconds:.2f} s", ratio(peer, seconds, peer_seconds))
+
+
+def variations(names):
+    header("Other interfaces, sizes and data (ours alone, first method)", "Job", "CVXPY", "Pyomo", "Plug-in", "A tenth", "Ten times", "Untuned variant")
+    for name in names:
+        job, method = import_module(f"benchmarks.jobs.{name}"), JOBS[name][0]
+        if job.table(1, 0) is None:
+            continue
+        cells = []
+        for interface, scale, variant in [("cvxpy", 1, 0), ("pyomo", 1, 0), ("cvxpy-plugin", 1, 0), ("cvxpy", 0.1, 0), ("cvxpy", 10, 0), ("cvxpy", 1, 1)]:
+            if method == "given" and "plugin" in interface:
+                cells.append("-")
+                continue
+            each = run(name, job.table(scale, variant), "ours", interface, method)
+            cells.append(f"{each.seconds:.2f} s, {each.megabytes:.0f} MB")
+        row(name, *cells)
+
+
+def warm():
+    import timeit
+
+    job = import_module("benchmarks.jobs.newsvendor")
+    table = job.table(1, 0)
+    header("A warm newsvendor fit and solve", "Interface", "nvb", "lcvb", "bayes")
+    for interface in ("cvxpy", "pyomo"):
+        problem = bpsp_opt.Problem(**getattr(job, interface)(table))
+        calls = [lambda m=method, p=problem: bpsp_opt.solve(p, bpsp_opt.fit(job.model(table)), m) for method in JOBS["newsvendor"]]
+        row(interface, *(f"{1000 * np.median(timeit.repeat(call, number=1, repeat=9)):.0f} ms" for call in calls))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help="by default, all")
+    parser.add_argument("--limit", type=float, default=600, help="seconds after which a peer is stopped")
+    parser.add_argument("--tables", nargs="+", default=["peers", "variations", "warm"])
+    arguments = parser.parse_args()
+    for folder in (Path(bpsp_opt.__file__).parent, Path(__file__).parent):
+        compileall.compile_dir(folder, quiet=1)
+    print(f"{platform.platform()}, {cpu_count()} cores, Python {platform.python_version()}")
+    if "peers" in arguments.tables:
+        judges = {name: judge for name in arguments.jobs if (judge := Judge(name)).table is not None}
+        same_scenarios(judges, arguments.limit, pipelines(judges, arguments.limit))
+    if "variations" in arguments.tables:
+        variations(arguments.jobs)
+    if "warm" in arguments.tables:
+        warm()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Running the chains until their diagnostics pass."""
+
+import numpy as np
+from scipy.special import chdtri
+
+from bpsp_opt.arrays import Array, power_of_two, quietly
+from bpsp_opt.errors import SolverError
+from bpsp_opt.inference import curvature, hmc
+from bpsp_opt.inference.families import Family
+from bpsp_opt.model.density import Density
+from bpsp_opt.progress import progress
+
+BUDGET = 3e10  # numbers computed: a few minutes
+OVERHEAD = 1e5  # the same for one call of the density, however small
+KEPT_VALUES = 1 << 25
+ROUNDS = 12
+
+
+def _preconditioner(density: Density, at: Array, sd: Array, rng: np.random.Generator) -> hmc.Preconditioner:
+    values, axes = curvature.principal_curvatures(density, at, sd, rng)
+    # Where the density curves the wrong way, as in a funnel, curvature says little about the width.
+    stretch = np.where(values > 1e-12, np.abs(values) + 1e-300, np.maximum(np.abs(values), 0.1)) ** -0.5
+    return hmc.Preconditioner(sd, axes, stretch)
+
+
+class Chains:
+    """Cheap models get many chains and a large effective sample; dear ones get enough for a decision."""
+
+    def __init__(self, density: Density, modes: list[Family], rng: np.random.Generator) -> None:
+        self.density, self.modes, self.rng = density, modes, rng
+        self.count = power_of_two(2**17 / density.work, 8, 256)
+        self.wanted = float(np.clip(2**22 / density.work, 100, 6000))
+        q = modes[0]
+        self.kernels = [hmc.Kernel(density, _preconditioner(density, q.mean, q.sd, rng))]
+        starts = [mode.draw(rng.standard_normal((self.count, mode.width))) for mode in modes]
+        self.z = np.array(starts)[np.arange(self.count) % len(modes), np.arange(self.count)]
+        self.z[~np.isfinite(density(self.z))] = q.mean
+
+    def _sweep(self, adaptation: float) -> Array:
+        self.z = self.kernels[0].move(self.z, self.rng, adaptation)
+        for kernel in self.kernels[1:]:
+            there = kernel.density.unconstrain(self.density.constrain(self.z))
+            moved = self.density.unconstrain(kernel.density.constrain(kernel.move(there, self.rng, adaptation)))
+            self.z = np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, self.z)
+        if len(self.modes) > 1:
+            self.z = hmc.jump(self.density, self.modes, self.z, self.rng)
+        self.tick()
+        return self.z
+
+    def _interweave(self, draws: Array) -> None:
+        """A funnel in a hierarchy is a cylinder once its members are standardised. Move in both charts."""
+        chart = Density(self.density.model, standardised=True)
+        if chart.standardised and len(self.kernels) == 1:
+            there = chart.unconstrain(self.density.constrain(draws))
+            self.kernels.append(hmc.Kernel(chart, _preconditioner(chart, np.median(there, axis=0), there.std(axis=0) + 1e-12, self.rng)))
+
+    def _retune(self, draws: Array) -> None:
+        draws = draws.reshape(-1, self.density.dim)
+        for kernel in self.kernels:
+            own = kernel.density.unconstrain(self.density.constrain(draws)) if kernel.density.standardised else draws
+            kernel.preconditioner = kernel.preconditioner.refitted(own)
+            kernel.jitter = 1.0 if kernel.divergences > 0.002 * kernel.moves else kernel.jitter
+            kernel.reach = min(1.3 * kernel.reach, 4.0)
+        self._interweave(draws)
+
+    def _shortfall(self, draws: Array) -> tuple[float, int]:
+        """How many times more draws the worst coordinate needs, and which it is."""
+        sizes, halves = hmc.effective_sizes(draws), 2 * self.count
+        # The least of many estimates is low by chance: allow each latent its own share of bad luck.
+        for span in self.density.spans.values():
+            sizes[span] *= max(1.0, chdtri(halves - 1, 0.05 / max(1, span.stop - span.start)) / (halves - 1))
+        return max(self.wanted, 8 * halves) / max(sizes.min(), 1e-9), int(np.argmin(sizes))
+
+    def _spent(self) -> float:
+        return sum(kernel.gradients for kernel in self.kernels) * (self.density.work + OVERHEAD / self.count)
+
+    @quietly
+    def run(self) -> Array:
+        """Iterations x chains x coordinates."""
+        length = max(20, int(1.5 * self.wanted / self.count))
+        with progress("Sampling") as self.tick:
+            if self.count >= 128:  # a pilot costs little, and q's shape may be far off
+                self._retune(np.array([self._sweep(1.0) for _ in range(24)])[8:])
+            for round_ in range(ROUNDS):
+                for i in range(max(8, length // 4)):
+                    self._sweep(2 / np.sqrt(1 + i))
+                for kernel in self.kernels:
+                    kernel.moves = kernel.divergences = 0
+                draws = self._sample(length)
+                shortfall, worst = self._shortfall(draws)
+                if 1 < shortfall < 2.5:  # mixing well enough: only more is needed
+                    draws = np.concatenate([draws, *(self._sample(length) for _ in range(int(shortfall)))])
+                    shortfall, worst = self._shortfall(draws)
+                # One chart without divergences covers what another cannot reach.
+                diverging = min(kernel.divergences / kernel.moves for kernel in self.kernels) > (0.01 if round_ < 2 else 0.1)
+                if shortfall <= 1 and not diverging:
+                    return draws
+                if self._spent() > BUDGET / 2:
+                    break
+                self._retune(draws)
+                length = int(length * np.clip(shortfall, 1, 2))
+        raise SolverError(
+            f"The chains did not mix in {self.density.coordinate_name(worst)!r} (an effective sample of "
+            f"{self.wanted / shortfall:.0f}, where {self.wanted:.0f} is needed; {100 * min(k.divergences / k.moves for k in self.kernels):.1f}% of "
+            "moves diverged). Give it a tighter prior, remove what the data cannot tell apart, or put a "
+            "hierarchy's members as mean + scale x standard normal. To decide under q as it is, use method='nvb'."
+        )
+
+    def _sample(self, length: int) -> Array:
+        """Thinned where all of it would not fit in memory."""
+        every = int(np.ceil(length * self.z.size / (KEPT_VALUES / 3)))
+        return np.array([z for i, z in enumerate(self._sweep(0.0) for _ in range(length)) if i % every == 0])

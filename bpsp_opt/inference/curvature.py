@@ -1,0 +1,71 @@
+"""Second derivatives and per-row scores, by differences of the batched density."""
+
+import warnings
+
+import numpy as np
+
+from bpsp_opt.arrays import Array, chunks, quietly
+from bpsp_opt.inference.families import FullRank
+from bpsp_opt.model.density import Density
+from bpsp_opt.model.graph import in_order
+from bpsp_opt.model.observations import Data, Observation
+from bpsp_opt.sampling import uniforms
+
+STEP = 1e-3  # in standard deviations
+DENSE = 700  # dimensions up to which the whole matrix is cheaper than an iterative search
+
+
+def times_curvature(density: Density, at: Array, directions: Array, central: bool = True) -> Array:
+    """Each row of `directions`, about one standard deviation long, times the negative Hessian."""
+    ahead = density.value_and_gradient(at + STEP * directions)[1]
+    behind = density.value_and_gradient(at - STEP * directions if central else at[None])[1]
+    return (behind - ahead) / (STEP * (1 + central))
+
+
+def whitened_curvature(density: Density, at: Array, factor: Array) -> Array:
+    """The negative Hessian in the coordinates u of z = at + factor u."""
+    matrix = times_curvature(density, at, factor.T) @ factor
+    return (matrix + matrix.T) / 2
+
+
+def averaged_curvature(density: Density, q: FullRank, rng: np.random.Generator) -> Array:
+    """The same, averaged over q by Stein's identity. It sees a kink, where the Hessian is 0."""
+    noise = q.fixed_noise(uniforms(max(4096, 8 * q.dim), q.dim, rng, centred=True))
+    matrix = -noise.T @ density.value_and_gradient(q.draw(noise))[1] @ q.factor / len(noise)
+    return (matrix + matrix.T) / 2
+
+
+@quietly
+def principal_curvatures(density: Density, at: Array, sd: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Eigenvalues and eigenvectors of the negative Hessian in units of `sd`: all, or the flattest few."""
+
+    def times(columns: Array) -> Array:
+        return np.nan_to_num(times_curvature(density, at, columns.T * sd, central=False) * sd).T
+
+    if len(at) <= DENSE:
+        matrix = times(np.eye(len(at)))
+        return np.linalg.eigh((matrix + matrix.T) / 2)
+    from scipy.sparse.linalg import lobpcg
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # rough vectors precondition well
+        return lobpcg(times, rng.standard_normal((len(at), 16)), largest=False, maxiter=20)
+
+
+@quietly
+def cell_log_likelihoods(density: Density, seen: Observation, z: Array, data: Array = None) -> Array:
+    """Per draw, row and entry of the row. `data` replaces the observed values, none of them censored."""
+    if not isinstance(seen, Data):
+        [term] = seen.terms
+        return density.evaluate(z, in_order([term]))[0][term].reshape(len(z), term.shape[0] if term.shape else 1, -1)
+    values, _ = density.evaluate(z, in_order(seen.distribution.parameters))
+    return seen.by_cell([values[op] for op in seen.distribution.parameters], len(z), data)
+
+
+def row_scores(density: Density, seen: Observation, at: Array, factor: Array) -> Array:
+    """Each row's gradient of its log likelihood, in the coordinates u of z = at + factor u."""
+    size = seen.values.size if isinstance(seen, Data) else seen.terms[0].size
+    parts = []
+    for part in chunks(len(at), size):
+        ahead, behind = (cell_log_likelihoods(density, seen, at + s * factor.T[part]).sum(axis=2) for s in (STEP, -STEP))
+        parts.append((ahead - behind) / (2 * STEP))
+    return np.concatenate(parts).T

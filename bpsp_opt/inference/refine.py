@@ -1,0 +1,69 @@
+"""The posterior itself: by importance weights where they are reliable, and otherwise by HMC."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.errors import Error
+from bpsp_opt.inference import elbo, importance
+from bpsp_opt.inference.beliefs import Particles
+from bpsp_opt.inference.chains import Chains
+from bpsp_opt.inference.families import Family, FullRank, MeanField, StudentT
+from bpsp_opt.inference.modes import other_modes
+from bpsp_opt.model.density import Density
+from bpsp_opt.sampling import uniforms
+
+SETS = 16  # independent lattices, so that the draws' own error can be measured
+RELIABLE_KHAT = 0.5
+LEAST_SIZE = 1000
+
+
+def exact(density: Density, q: Family, rng: np.random.Generator) -> tuple[Particles, str]:
+    """Draws, and how they were made."""
+    modes = [q, *other_modes(density, q, rng)]
+    if elbo.affords_full_rank(density):
+        modes = [_full_rank(density, mode, rng) for mode in modes]
+        if all(isinstance(mode, FullRank) for mode in modes) and (weighted := _weighted(density, modes, rng)):  # type: ignore[arg-type]
+            return weighted, "importance sampling"
+    draws = Chains(density, modes, rng).run()
+    chain = np.tile(np.arange(draws.shape[1]), len(draws))
+    return _particles(density, draws.reshape(-1, density.dim), np.ones(len(chain)), chain % SETS), "HMC"
+
+
+def _full_rank(density: Density, q: Family, rng: np.random.Generator) -> Family:
+    if isinstance(q, FullRank):
+        return q
+    try:
+        return elbo.maximise(density, elbo.widened(MeanField(q.mean, q.sd), "fullrank", rng), rng).q
+    except Error:
+        return q
+
+
+@quietly
+def _weighted(density: Density, modes: list[FullRank], rng: np.random.Generator) -> Particles | None:
+    """The proposal has Student tails: q's own are too light for the weights to have a variance."""
+    proposals = [StudentT(q.mean, q.factor, df=4 + 2 * q.dim) for q in modes]
+    each = max(2, importance.affordable(density, 1 << 15, 1 << 26) // SETS // len(modes))
+    z = np.concatenate([q.draw(q.noise(uniforms(each, q.dim, rng))) for _ in range(SETS) for q in proposals])
+    ratios = density(z) - logsumexp([q.log_density(z) for q in proposals], axis=0)
+    ratios = np.where(np.isnan(ratios), -np.inf, ratios)
+    weights = np.exp(ratios - logsumexp(ratios))
+    if not 1 / (weights @ weights) > max(LEAST_SIZE, len(z) / 8 / len(modes)):
+        return None
+    if weights.max() * len(z) > 10 * len(modes):  # evidently bounded weights need no smoothing
+        weights, khat = importance.smoothed(ratios)
+        if khat > RELIABLE_KHAT:
+            return None
+    return _particles(density, z, weights, np.arange(len(z)) * SETS // len(z))
+
+
+def _particles(density: Density, z: Array, weights: Array, sets: Array) -> Particles:
+    """In order along their main axis, so that a stratified choice of them is stratified along it."""
+    standard = (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300)
+    axis = np.ones(density.dim) + np.arange(density.dim) / density.dim
+    for _ in range(8):
+        axis = standard.T @ (standard @ axis)
+        axis /= np.linalg.norm(axis) + 1e-300
+    order = np.argsort(standard @ axis)
+    order = order[weights[order] > 0]
+    return Particles(density.constrain(z[order]), weights[order], sets[order])

@@ -1,0 +1,51 @@
+"""Rows that hold on average. They tie scenarios together, so both solving and evaluating are joint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from bpsp_opt.arrays import Array
+from bpsp_opt.program.flat import Answer, Flat
+from bpsp_opt.errors import SolverError
+from bpsp_opt.solvers.samples import Average
+from bpsp_opt.solvers.tiling import Tiling
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """The form's `rows` hold under the weights of `average`."""
+
+    rows: Array
+    average: Average
+
+
+def averaging(tiling: Tiling, rows: Array, weights: Array) -> sparse.csr_array:
+    """The matrix that takes each row's weighted mean over its copies."""
+    copies = tiling.rows.of(rows)
+    entries = np.tile(weights, len(rows)), (np.repeat(np.arange(len(rows)), len(weights)), copies.ravel())
+    return sparse.csr_array(entries, (len(rows), tiling.rows.total))
+
+
+def coupled(flat: Flat, tiling: Tiling, rows: Array, weights: Array) -> Flat:
+    """With the copies of those rows emptied, and their means added at the end. Other rows keep their places."""
+    means, keep = averaging(tiling, rows, weights * len(weights)), np.ones(len(flat.rhs))  # weights near 1
+    keep[tiling.rows.of(rows)] = 0
+    emptied = sparse.csr_array(sparse.diags_array(keep) @ flat.matrix)
+    emptied.eliminate_zeros()
+    rest = replace(flat, matrix=emptied, rhs=flat.rhs * keep)
+    return rest.with_rows(means @ flat.matrix, tiling.form.sense[rows], means @ flat.rhs)
+
+
+def nearest(flat: Flat, count: int, solve: Callable[[Flat], Answer]) -> Array:
+    """The optimum; or, if the last `count` rows cannot hold, the best among those that miss them least."""
+    if (answer := solve(flat)).z is None:
+        slack = sparse.eye_array(len(flat.rhs), count, k=count - len(flat.rhs))
+        elastic = replace(flat.with_columns(2 * count, 0, np.inf), matrix=sparse.hstack([flat.matrix, slack, -slack], format="csr"))
+        misses = 1.0 * (np.arange(len(elastic.cost)) >= len(flat.cost))
+        if (answer := solve(replace(elastic, cost=misses, quadratic=None))).z is None:
+            raise SolverError("The constraints that hold on average could not be evaluated. Check the decision.")
+        cheapest = solve(replace(elastic, upper=np.where(misses > 0, answer.z * (1 + 1e-7) + 1e-7, elastic.upper)))
+        answer = answer if cheapest.z is None else cheapest
+    return answer.z[: len(flat.cost)]

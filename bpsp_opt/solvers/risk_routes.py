@@ -1,0 +1,112 @@
+"""Minimising a risk measure: by rows in the extensive form, or as the largest of reweighted averages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bpsp_opt.arrays import Array
+from bpsp_opt.errors import ModelError, SolverError
+from bpsp_opt.program.flat import Flat
+from bpsp_opt.program.form import AT_LEAST, AT_MOST, Cones
+from bpsp_opt.program.risk import CVaR, Entropic, Risk
+from bpsp_opt.progress import progress
+from bpsp_opt.solvers.coupling import Coupling
+from bpsp_opt.solvers.samples import Average, Sample, Solution
+from bpsp_opt.solvers.scaling import cost_unit
+from bpsp_opt.solvers.tiling import Tiling
+
+MAX_ROUNDS = 400
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A risk measure of a weighted sample. `groups` numbers the scenarios' latent draws, if it is over those."""
+
+    risk: Risk
+    average: Average
+    groups: Array = None
+
+    def of(self, losses: Array) -> float:
+        return self.risk.of(losses, self.average.weights, self.groups) if np.isfinite(losses).all() else np.inf
+
+    def cut(self, losses: Array) -> Average:
+        return Average(self.average.sample, *self.risk.worst_case(losses, self.average.weights, self.groups))
+
+
+def with_risk(flat: Flat, tiling: Tiling, measure: Measure, rows: Array = None) -> Flat:
+    """`flat` has the mean loss as its objective, and the measure's scenarios first. `rows` keeps some groups only."""
+    risk, weights = measure.risk, measure.average.weights
+    groups = np.arange(len(weights)) if measure.groups is None else measure.groups
+    totals = np.bincount(groups, weights)
+    shares = weights / np.where(totals > 0, totals, 1)[groups]
+    kept = np.flatnonzero(totals > 0) if rows is None else rows
+    means = sparse.csr_array((shares, (groups, np.arange(len(groups)))), (len(totals), tiling.features.shape[1]))[kept]
+    losses, constants = (means @ part for part in tiling.linear_losses())
+    count, first, unit = len(kept), len(flat.cost), cost_unit(losses.data)
+    centre, each, ones = np.median(constants), sparse.eye_array(count), np.ones((count, 1))
+    if isinstance(risk, CVaR):  # a threshold, and each group's excess over it
+        flat = replace(flat, cost=(1 - risk.weight) * flat.cost, offset=(1 - risk.weight) * flat.offset + risk.weight * centre)
+        costs = risk.weight * unit * np.append(1, totals[kept] / (1 - risk.level))
+        flat = flat.with_columns(1 + count, np.append(-np.inf, np.zeros(count)), np.inf, costs)
+        return flat.with_rows(sparse.hstack([losses / unit, -ones, -each]), AT_MOST, (centre - constants) / unit)
+    assert isinstance(risk, Entropic)
+    flat = replace(flat, cost=0 * flat.cost, offset=centre)
+    flat = flat.with_columns(1 + count, -np.inf, np.inf, np.append(1 / risk.gamma, np.zeros(count)))
+    blocks = [[risk.gamma * losses, -ones, None], [sparse.csr_array((count, first)), None, None], [None, None, each]]
+    cones = Cones("exp", len(flat.rhs) + np.arange(3 * count).reshape(3, count).T)
+    rhs = np.concatenate([risk.gamma * (centre - constants), -ones[:, 0], np.zeros(count)])
+    flat = replace(flat.with_rows(sparse.block_array(blocks), AT_LEAST, rhs), cones=[*flat.cones, cones])
+    return flat.with_rows(sparse.csr_array(np.append(np.zeros(first + 1), totals[kept])[None]), AT_MOST, 1.0)
+
+
+def by_tail(measure: Measure, start: Array, solve: Callable[[Array], Solution], losses: Callable[[Array, Sample], Array]) -> Solution:
+    """CVaR with rows only for the scenarios that reach the tail, added until none is missing."""
+    weights, tail = measure.average.weights, 1 - measure.risk.level  # type: ignore[attr-defined]
+    rows, solution = np.zeros(0, dtype=int), Solution("optimal", start)
+    while solution.x is not None and solution.status != "time_limit":
+        order = np.argsort(-losses(solution.x, measure.average.sample), kind="stable")
+        needed, ample = (order[: 1 + np.searchsorted(np.cumsum(weights[order]), k * tail)] for k in (1, 1.4))
+        if np.isin(needed, rows).all():
+            break
+        solution = solve(rows := np.union1d(rows, ample))
+    return solution
+
+
+def by_cuts(measure: Measure, engine: Any, start: Array, coupling: Coupling | None) -> Solution:
+    """Each decision's worst-case weights give an average that lies below the measure, and touches it there.
+
+    Cutting halfway between the best decision and the new one as well keeps the search from zigzagging.
+    """
+    if coupling is not None:
+        raise ModelError(
+            f"{measure.risk} on this program cannot be combined with constraints that hold on average. Use "
+            "CVaR with a linear objective, or chance constraints that have no recourse in them."
+        )
+    sample, cuts = measure.average.sample, [measure.average]
+    if start is not None and np.isfinite(losses := engine.losses(start, sample)).all():
+        cuts = [measure.cut(losses)]
+    best, least, idle = Solution("time_limit"), np.inf, {cuts[0]: 0}
+    with progress("Risk cuts") as step:
+        for _ in range(MAX_ROUNDS):
+            solution = engine.minimise(list(idle), start)
+            if solution.x is None:
+                return replace(best, status="time_limit") if solution.status == "time_limit" else solution
+            losses, start = engine.losses(solution.x, sample), solution.x
+            below = {cut: cut.of(losses) for cut in idle}
+            bound, new = max(below.values()), [measure.cut(losses)]
+            if best.x is not None and not engine.form.integer.any():
+                middle = engine.losses(x := (best.x + solution.x) / 2, sample)
+                new.append(measure.cut(middle))
+                best, least = (replace(solution, x=x), measure.of(middle)) if measure.of(middle) < least else (best, least)
+            best, least = (solution, measure.of(losses)) if measure.of(losses) <= least else (best, least)
+            if least - bound <= engine.settings.gap * np.std(losses) + 1e-12 * abs(least) or solution.status == "time_limit":
+                return replace(best, status=solution.status, duals=solution.duals, gap=max(0.0, least - bound) + solution.gap)
+            slack = 1e-6 * np.std(losses)
+            idle = {cut: 0 if below[cut] >= bound - slack else rounds + 1 for cut, rounds in idle.items()}
+            idle = {cut: rounds for cut, rounds in idle.items() if rounds < 4 + 50 * engine.form.integer.any()}
+            idle.update(dict.fromkeys(new, 0))
+            step()
+    raise SolverError(f"{measure.risk} did not converge in {MAX_ROUNDS} rounds. Use a larger `tol`, or CVaR.")
