@@ -38,15 +38,15 @@ def run(name, table, *arguments, limit=600.0):
         process = subprocess.Popen(command, stdout=messages, stderr=messages, cwd=CACHE.parents[1])
         timer = threading.Timer(limit, process.kill)
         timer.start()
-        _, _, usage = os.wait4(process.pid, 0)
+        process.wait()
         seconds = time.perf_counter() - start
         timer.cancel()
     label = " ".join(map(str, arguments[1:]))
     if not output.exists():
         if seconds < limit:
             raise RuntimeError(f"{name} {label} failed:\n{log.read_text()[-3000:]}")
-        return Run(label, seconds, usage.ru_maxrss / 1024)
-    return Run(label, seconds, usage.ru_maxrss / 1024, *pickle.loads(output.read_bytes()))
+        return Run(label, seconds, np.nan)
+    return Run(label, seconds, *pickle.loads(output.read_bytes()))
 
 
 def cached(key, compute):

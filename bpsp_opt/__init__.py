@@ -20,3 +20,13 @@ from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.risk import Chance, CVaR, Entropic, OnAverage
 from bpsp_opt.templates import queues
 from bpsp_opt.templates.sieve import sieve
+from bpsp_opt.analysis import plots
+from bpsp_opt.analysis.backtest import backtest
+from bpsp_opt.analysis.gaps import optimality_gap
+from bpsp_opt.analysis.scenario_analysis import compare, sweep, value_of_information
+from bpsp_opt.analysis.study import study
+from bpsp_opt.templates.arrivals import arrival_model
+from bpsp_opt.templates.demand import demand_model
+from bpsp_opt.history import tidy_history
+
+__all__ = ['Bernoulli', 'Beta', 'Binomial', 'CVaR', 'Chance', 'DataError', 'Dirichlet', 'Distribution', 'Entropic', 'Error', 'Evaluation', 'Exponential', 'Flat', 'Gamma', 'HalfCauchy', 'HalfFlat', 'HalfNormal', 'InfeasibleError', 'InverseGamma', 'InverseWishart', 'LCVB', 'LKJ', 'LogNormal', 'Mixture', 'Model', 'ModelError', 'MultivariateNormal', 'NegativeBinomial', 'Node', 'Normal', 'OnAverage', 'Poisson', 'Posterior', 'Problem', 'RSVB', 'Result', 'Scenarios', 'SolverError', 'StudentT', 'Uniform', 'Weibull', 'ZeroInflated', 'apply', 'arrival_model', 'backtest', 'compare', 'demand_model', 'evaluate', 'expectation', 'extensive_form', 'fit', 'optimality_gap', 'plots', 'queues', 'scenario_creator', 'sieve', 'solve', 'study', 'sweep', 'tidy_history', 'value_of_information']

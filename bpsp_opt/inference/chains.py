@@ -5,7 +5,8 @@ from scipy.special import chdtri
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import SolverError
-from bpsp_opt.inference import curvature, hmc
+from bpsp_opt.inference import hmc
+from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.inference.families import Family
 from bpsp_opt.model.density import Density
 from bpsp_opt.progress import progress
@@ -16,13 +17,6 @@ KEPT_VALUES = 1 << 25
 ROUNDS = 12
 
 
-def _preconditioner(density: Density, at: Array, sd: Array, rng: np.random.Generator) -> hmc.Preconditioner:
-    values, axes = curvature.principal_curvatures(density, at, sd, rng)
-    # Where the density curves the wrong way, as in a funnel, curvature says little about the width.
-    stretch = np.where(values > 1e-12, np.abs(values) + 1e-300, np.maximum(np.abs(values), 0.1)) ** -0.5
-    return hmc.Preconditioner(sd, axes, stretch)
-
-
 class Chains:
     """Cheap models get many chains and a large effective sample; dear ones get enough for a decision."""
 
@@ -31,10 +25,15 @@ class Chains:
         self.count = power_of_two(2**17 / density.work, 8, 256)
         self.wanted = float(np.clip(2**22 / density.work, 100, 6000))
         q = modes[0]
-        self.kernels = [hmc.Kernel(density, _preconditioner(density, q.mean, q.sd, rng))]
         starts = [mode.draw(rng.standard_normal((self.count, mode.width))) for mode in modes]
+        shape = Preconditioner.at(density, np.array([starts[0][0], 2 * q.mean - starts[0][0]]), q.sd, rng)
+        self.kernels = [hmc.Kernel(density, shape)]
         self.z = np.array(starts)[np.arange(self.count) % len(modes), np.arange(self.count)]
         self.z[~np.isfinite(density(self.z))] = q.mean
+        if len(modes) == 1:  # a mean-field q is too narrow: start wider where the density agrees
+            wider = q.mean + shape.colour(rng.standard_normal(self.z.shape))
+            fits = density(wider) > np.median(density(self.z)) - 3 * np.sqrt(density.dim) - 0.1 * density.dim
+            self.z[fits] = wider[fits]
 
     def _sweep(self, adaptation: float) -> Array:
         self.z = self.kernels[0].move(self.z, self.rng, adaptation)
@@ -52,13 +51,13 @@ class Chains:
         chart = Density(self.density.model, standardised=True)
         if chart.standardised and len(self.kernels) == 1:
             there = chart.unconstrain(self.density.constrain(draws))
-            self.kernels.append(hmc.Kernel(chart, _preconditioner(chart, np.median(there, axis=0), there.std(axis=0) + 1e-12, self.rng)))
+            self.kernels.append(hmc.Kernel(chart, Preconditioner.at(chart, there[:: len(there) // 2], there.std(axis=0) + 1e-12, self.rng)))
 
     def _retune(self, draws: Array) -> None:
         draws = draws.reshape(-1, self.density.dim)
         for kernel in self.kernels:
             own = kernel.density.unconstrain(self.density.constrain(draws)) if kernel.density.standardised else draws
-            kernel.preconditioner = kernel.preconditioner.refitted(own)
+            kernel.preconditioner = kernel.preconditioner.refitted(kernel.density, own, self.rng)
             kernel.jitter = 1.0 if kernel.divergences > 0.002 * kernel.moves else kernel.jitter
             kernel.reach = min(1.3 * kernel.reach, 4.0)
         self._interweave(draws)

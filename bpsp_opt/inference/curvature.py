@@ -1,7 +1,5 @@
 """Second derivatives and per-row scores, by differences of the batched density."""
 
-import warnings
-
 import numpy as np
 
 from bpsp_opt.arrays import Array, chunks, quietly
@@ -12,7 +10,6 @@ from bpsp_opt.model.observations import Data, Observation
 from bpsp_opt.sampling import uniforms
 
 STEP = 1e-3  # in standard deviations
-DENSE = 700  # dimensions up to which the whole matrix is cheaper than an iterative search
 
 
 def times_curvature(density: Density, at: Array, directions: Array, central: bool = True) -> Array:
@@ -33,22 +30,6 @@ def averaged_curvature(density: Density, q: FullRank, rng: np.random.Generator) 
     noise = q.fixed_noise(uniforms(max(4096, 8 * q.dim), q.dim, rng, centred=True))
     matrix = -noise.T @ density.value_and_gradient(q.draw(noise))[1] @ q.factor / len(noise)
     return (matrix + matrix.T) / 2
-
-
-@quietly
-def principal_curvatures(density: Density, at: Array, sd: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Eigenvalues and eigenvectors of the negative Hessian in units of `sd`: all, or the flattest few."""
-
-    def times(columns: Array) -> Array:
-        return np.nan_to_num(times_curvature(density, at, columns.T * sd, central=False) * sd).T
-
-    if len(at) <= DENSE:
-        matrix = times(np.eye(len(at)))
-        return np.linalg.eigh((matrix + matrix.T) / 2)
-    from scipy.sparse.linalg import lobpcg
-
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # rough vectors precondition well
-        return lobpcg(times, rng.standard_normal((len(at), 16)), largest=False, maxiter=20)
 
 
 @quietly

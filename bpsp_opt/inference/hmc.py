@@ -1,48 +1,15 @@
 """Hamiltonian Monte Carlo, with all chains on the density's axis of draws."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.density import Density
 
 ACCEPTANCE = 0.78
 DIVERGENT = 100.0  # an error in the energy, in nats
 MAX_LEAPS = 96
-
-
-@dataclass(frozen=True)
-class Preconditioner:
-    """A square root of the covariance: `sd`, with the orthonormal `axes` stretched further."""
-
-    sd: Array
-    axes: Array
-    stretch: Array
-
-    def _stretched(self, rows: Array, factors: Array) -> Array:
-        return rows + (rows @ self.axes) * (factors - 1) @ self.axes.T
-
-    def colour(self, white: Array) -> Array:
-        return self.sd * self._stretched(white, self.stretch)
-
-    def pull_back(self, gradient: Array) -> Array:
-        return self._stretched(self.sd * gradient, self.stretch)
-
-    def refitted(self, draws: Array) -> "Preconditioner":
-        """To what the chains have shown: in full if they are many, else along the axes that it has."""
-        centred, dim = draws - draws.mean(axis=0), draws.shape[1]
-        if len(draws) > 20 * dim:
-            sd = centred.std(axis=0) + 1e-6 * self.sd
-            values, axes = np.linalg.eigh((centred / sd).T @ (centred / sd) / len(draws))
-            return Preconditioner(sd, axes, np.sqrt(np.maximum(values, 1e-12)))
-        along = centred / self.sd @ self.axes
-        stretch = np.sqrt(along.std(axis=0) * self.stretch)  # halfway, since the estimate is noisy
-        if self.axes.shape[1] == dim:
-            return Preconditioner(self.sd, self.axes, stretch)
-        rest = (centred / self.sd - along @ self.axes.T).std(axis=0)
-        return Preconditioner(self.sd * np.sqrt(np.maximum(rest, 0.25)), self.axes, stretch)
 
 
 class Kernel:

@@ -74,7 +74,10 @@ class Job:
         if self.is_over_latents and scenarios.groups is None:
             raise DataError("A risk over latents needs a posterior, or Scenarios with `groups`. Or use over='outcomes'.")
         groups = group_codes(scenarios.groups) if self.is_over_latents else None
-        return Batch(scenarios, Sample(self.inputs.features(scenarios)), groups)
+        return Batch(scenarios, self.sample(scenarios), groups)
+
+    def sample(self, scenarios: Scenarios) -> Sample:
+        return Sample(self.inputs.features(scenarios))
 
     def confirm_levels_on(self, batches: Sequence[Batch]) -> None:
         self.levels = Levels(self.service, [batch.average for batch in batches])

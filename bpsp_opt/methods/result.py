@@ -12,7 +12,6 @@ from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods import summary
 from bpsp_opt.report import Report, Reported
 from bpsp_opt.methods.job import Batch, Job
-from bpsp_opt.solvers.samples import Sample
 from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.scenarios import Scenarios
 
@@ -61,7 +60,7 @@ class Result(Reported):
         `scenario` is a position in `result.scenarios`, or a dict with one value for each uncertain name.
         """
         single = self._single(scenario)
-        batch = Batch(single, Sample(self.job.inputs.features(single)))
+        batch = Batch(single, self.job.sample(single))
         z = self.job.engine.recourse(self.x, batch.sample.features[:, 0])
         if np.isnan(z).any() or np.isinf(losses := self.job.losses(self.x, batch)).any():
             losses = np.array([np.inf])

@@ -180,8 +180,13 @@ class Engine:
         return Engine(form, self.typical, self.settings, self.native)
 
     @cached_property
+    def foresight(self) -> "Engine":
+        """For the program in which every column is chosen knowing the scenario."""
+        return self.of(replace(self.original, decisions=0))
+
+    @cached_property
     def hindsight(self) -> "Engine":
-        """For the relaxation in which every column is continuous, and chosen knowing the scenario."""
+        """For its continuous relaxation."""
         form = self.original
         return self.of(replace(form, decisions=0, integer=np.zeros_like(form.integer), sos=[]))
 

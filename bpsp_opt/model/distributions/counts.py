@@ -111,9 +111,11 @@ class NegativeBinomial(Distribution):
         coefficient = special.log_rising(dispersion, x) - gammaln(x + 1)
         return coefficient + xlogy(x, mean) - (x + dispersion) * anp.log1p(mean / dispersion)
 
+    def log_zero(self, mean: Array, dispersion: Array) -> Array:
+        return -dispersion * anp.log1p(mean / dispersion)
+
     def quantile(self, u: Array, mean: Array, dispersion: Array) -> Array:
-        share = mean / (mean + dispersion)
-        log_p0 = -dispersion * np.log1p(mean / dispersion)
+        share, log_p0 = mean / (mean + dispersion), self.log_zero(mean, dispersion)
         return count_quantile(u, share, (dispersion - 1) * share, log_p0, self._cdf, mean, dispersion)
 
     @staticmethod

@@ -58,6 +58,10 @@ class ZeroInflated(Distribution):
         usual = _inside(self.part, x, rest, (x != 0) | self.values_lie_in.discrete) + anp.log1p(-p_zero)
         return anp.logaddexp(usual, special.where(x == 0, anp.log(p_zero + 1e-300), IMPOSSIBLE))
 
+    def log_zero(self, p_zero: Array, *rest: Array) -> Array:  # type: ignore[override]
+        inflated = anp.log(p_zero + 1e-300)
+        return anp.logaddexp(inflated, anp.log1p(-p_zero) + self.part.log_zero(*rest)) if self.values_lie_in.discrete else inflated
+
     def quantile(self, u: Array, p_zero: Array, *rest: Array) -> Array:
         within = np.clip((u - p_zero) / np.maximum(1 - p_zero, EDGE), EDGE, 1 - EDGE)
         return np.where(u <= p_zero, 0.0, self.part.quantile(within, *rest))
@@ -74,7 +78,8 @@ class ZeroInflated(Distribution):
         """Cells that are not zero keep the part's own sufficient statistics."""
         terms = []
         if (cells.values == 0).any():
-            terms += super().likelihood(cells.where(cells.values == 0))
+            groups = cells.where(cells.values == 0).pool(*self.parameters[: None if self.values_lie_in.discrete else 1])
+            terms.append(elementwise("multiply", groups.sum(), elementwise(self.log_zero, *groups.ops)))
         if cells.values.any():
             others = cells.where(cells.values != 0)
             groups = others.pool(self.parameters[0])

@@ -1,0 +1,130 @@
+"""Plots, with the `plot` extra. Each draws on `ax` or on a new figure, and returns its axes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bpsp_opt.analysis.backtest import OURS, Backtest
+from bpsp_opt.analysis.evaluate import Evaluation
+from bpsp_opt.analysis.study import GAPS, Study
+from bpsp_opt.errors import DataError, Error, ModelError, listing
+from bpsp_opt.history import History
+from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.methods.job import Source
+from bpsp_opt.methods.result import Result
+
+__all__ = ["backtest", "comparison", "fan", "frontier", "iterations", "loss", "study"]
+
+
+def _new_axes(columns: int = 1) -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise Error("Plots need matplotlib. Run: pip install matplotlib") from None
+    return pyplot.subplots(1, columns, figsize=(6.4 if columns == 1 else 3.6 * columns, 3.6), layout="constrained")[1]
+
+
+def _text(label: Any) -> str:
+    """A user's label, which matplotlib must not read as maths or hide from the legend."""
+    return str(label).replace("$", r"\$").replace("_", "\N{ZERO WIDTH SPACE}_", str(label).startswith("_"))
+
+
+def _finished(ax: Any, **labels: Any) -> Any:
+    ax.set(**{key: _text(value) for key, value in labels.items()})
+    ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False)
+    return ax
+
+
+def _dates_below(ax: Any) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+
+
+def fan(source: Source, history: pd.DataFrame, series: Any = None, name: str = "demand_by_period", ax: Any = None) -> Any:
+    """One series' history (by default, the total), and the predictive's 50% and 90% bands after it."""
+    kept, ax = History(history), ax or _new_axes()
+    scenarios = source.scenarios(1024) if isinstance(source, Posterior) else source
+    paths, columns = scenarios[name].reshape(len(scenarios), -1, kept.table.shape[1]), scenarios.labels[name][-1]
+    columns = kept.table.columns if columns is None else columns
+    if series is not None and series not in columns:
+        raise DataError(f"There is no series {series!r}. There are {listing(columns)}.")
+    paths = paths.sum(axis=2) if series is None else paths[..., columns.get_loc(series)]
+    past = (kept.table.sum(axis=1, min_count=1) if series is None else kept.table[series]).iloc[-max(56, 4 * paths.shape[1]) :]
+    bands = np.quantile(paths, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0, weights=scenarios.weights, method="inverted_cdf")
+    future = kept.following(paths.shape[1])
+    ax.plot(past.index, past, ".-", color="0.25", linewidth=0.8, label="history")
+    for k, (label, alpha) in enumerate([("90%", 0.2), ("50%", 0.45)]):
+        if len(future) > 1:
+            ax.fill_between(future, bands[k], bands[4 - k], color="C0", alpha=alpha, linewidth=0, label=label)
+        else:
+            ax.vlines(future, bands[k], bands[4 - k], color="C0", alpha=alpha, linewidth=8, label=label)
+    ax.plot(future, bands[2], ".-", color="C0", label="median")
+    if isinstance(future, pd.DatetimeIndex):
+        _dates_below(ax)
+    return _finished(ax, ylabel="total" if series is None else series)
+
+
+def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
+    """The objective's distribution over scenarios, between its 0.1% and 99.9% quantiles."""
+    judged, ax = Evaluation(judged.job, judged.assessment) if isinstance(judged, Result) else judged, ax or _new_axes()
+    finite = np.isfinite(judged.values)
+    values, weights = judged.values[finite], judged.weights[finite]
+    ax.hist(values, 50, np.quantile(values, [0.001, 0.999]) if finite.any() else None, weights=weights, color="C0", alpha=0.6)
+    if finite.all():
+        ax.axvline(judged.mean, color="0.2", label="mean")
+        ax.axvline(judged.cvar(0.95), color="C3", linestyle="--", label="mean of the worst 5%")
+    return _finished(ax, xlabel="objective", ylabel="probability")
+
+
+def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
+    """`compare`'s gaps, with two paired standard errors."""
+    ax, shown = ax or _new_axes(), table[np.isfinite(table["gap"])].sort_values("gap", ascending=False)
+    bars = ax.barh([_text(name) for name in shown.index], shown["gap"], xerr=2 * shown["gap_stderr"], color="C0", alpha=0.7)
+    ax.bar_label(bars, fmt="%.3g", padding=4)
+    ax.margins(x=0.12)
+    return _finished(ax, xlabel="worse than the best decision by")
+
+
+def frontier(table: pd.DataFrame, ax: Any = None) -> Any:
+    """`sweep`'s objective against the swept value, with two standard errors."""
+    ax = ax or _new_axes()
+    ax.errorbar(table.index, table["value"], 2 * table["stderr"], fmt="o-", capsize=3)
+    return _finished(ax, xlabel=table.index.name, ylabel="objective")
+
+
+def backtest(result: Backtest, ax: Any = None) -> Any:
+    """The model's cumulative saving against each baseline."""
+    ax = ax or _new_axes()
+    for name in result.values.columns.drop(OURS):
+        ax.plot((result.sign * (result.values[name] - result.values[OURS])).cumsum(), label=_text(f"against {name}"))
+    ax.axhline(0, color="0.6", linewidth=0.8)
+    if isinstance(result.values.index, pd.DatetimeIndex):
+        _dates_below(ax)
+    return _finished(ax, ylabel="cumulative saving")
+
+
+def iterations(result: Result, ax: Any = None) -> Any:
+    """The min-max objective at each of LCVB's or RSVB's decisions, by the q's known at the time."""
+    if "objective" not in result.history:
+        raise ModelError(f"A result by {result.method!r} has no min-max iterations. Solve with method='lcvb'.")
+    ax, history = ax or _new_axes(), result.history
+    ax.plot(history["step"], history["objective"], "o-", label="at this decision")
+    if "promised" in history:
+        ax.plot(history["step"] + 1, history["objective"] - history["promised"], "x", color="C1", label="promised by the step to it")
+    ax.set_xticks(history["step"])
+    return _finished(ax, xlabel="step", ylabel="min-max objective (nats)")
+
+
+def study(result: Study, axes: Any = None) -> Any:
+    """Each gap against sample size, with two standard errors and its fitted rate."""
+    axes, rates = _new_axes(len(GAPS)) if axes is None else axes, result.rates
+    for ax, gap in zip(axes, GAPS):
+        for method, table in result.table.groupby("method"):
+            label = _text(f"{method}: {rates.loc[method, gap]:.2f} \N{PLUS-MINUS SIGN} {rates.loc[method, gap + '_stderr']:.2f}")
+            ax.errorbar(table.index.get_level_values("size"), table[gap], 2 * table[f"{gap}_stderr"], fmt="o-", markersize=3, label=label)
+        _finished(ax, xscale="log", yscale="log", xlabel="sample size", title=gap.replace("_", " "))
+    return axes

@@ -1,0 +1,99 @@
+"""A square root of the posterior's covariance, from its curvature, for HMC to move by.
+
+A large model is usually many series that meet only through a few shared latents. Its Hessian is then an
+arrow: a small block per series, and a dense border. That takes a few gradients to find, whatever the size.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.inference.curvature import times_curvature
+from bpsp_opt.model.density import Density
+
+DENSE = 100  # dimensions up to which everything is in the border
+MAX_BORDER, MAX_BLOCK = 600, 64
+
+
+def _layout(density: Density) -> tuple[Array, Array]:
+    """The border's coordinates, and the blocks' as entries x series. Any others stay uncorrelated."""
+    spans = {op: np.arange(span.start, span.stop) for op, span in density.spans.items()}
+    lengths = Counter[int]()
+    for op, shape in density.free_shapes.items():
+        lengths[shape[-1] if shape else 1] += len(spans[op])
+    series = max(lengths, key=lambda length: lengths[length] * (length > 1))
+    blocked = [op for op, shape in density.free_shapes.items() if shape[-1:] == (series,)]
+    if density.dim <= DENSE or lengths[series] > MAX_BLOCK * series or (density.dim <= MAX_BORDER and len(blocked) < 2):
+        blocked = []
+    others = sorted((spans[op] for op in spans if op not in blocked), key=len)
+    border = [own for own, total in zip(others, np.cumsum([len(own) for own in others])) if total <= MAX_BORDER]
+    blocks = np.vstack([spans[op].reshape(-1, series) for op in blocked]) if blocked else np.zeros((0, 1), dtype=int)
+    return np.concatenate([np.zeros(0, dtype=int), *border]), blocks
+
+
+def _inverse_root(matrix: Array) -> Array:
+    """Where the density curves the wrong way, as in a funnel, curvature says little about the width."""
+    values, vectors = np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
+    return vectors / np.sqrt(np.where(values > 1e-12, values, np.maximum(-values, 0.1)))[..., None, :]
+
+
+@dataclass(frozen=True)
+class Preconditioner:
+    """In units of `sd`: border = border_root u, and blocks = block_roots u - coupling border."""
+
+    sd: Array
+    border: Array
+    blocks: Array
+    border_root: Array
+    block_roots: Array  # series x entries x entries
+    coupling: Array  # border x (entries x series)
+
+    @classmethod
+    @quietly
+    def at(cls, density: Density, points: Array, sd: Array, rng: np.random.Generator) -> "Preconditioner":
+        """From the curvature averaged over some points."""
+        border, blocks = _layout(density)
+        # One direction probes an entry of all series at once. Random signs average out any cross-talk.
+        directions, signs = np.zeros((len(border) + len(blocks), density.dim)), rng.choice([-1.0, 1.0], blocks.shape[1])
+        directions[np.arange(len(border)), border] = 1
+        directions[len(border) + np.arange(len(blocks))[:, None], blocks] = signs
+        products = [times_curvature(density, point, directions * sd, central=False) * sd for point in points] if len(directions) else [directions]
+        across, within = np.split(np.nan_to_num(np.mean(products, axis=0)), [len(border)])
+        roots = _inverse_root((within[:, blocks] * signs).transpose(2, 0, 1))
+        half = np.einsum("jki,gkj->gij", roots, across[:, blocks])
+        coupling = np.einsum("jki,gij->gkj", roots, half).reshape(len(border), blocks.size)
+        half = half.reshape(len(border), blocks.size)
+        return cls(sd, border, blocks, _inverse_root(across[:, border] - half @ half.T), roots, coupling)
+
+    def _by_block(self, roots: Array, rows: Array) -> Array:
+        return (roots @ rows[:, self.blocks].T).T
+
+    def colour(self, white: Array) -> Array:
+        result = white.copy()
+        result[:, self.border] = shared = white[:, self.border] @ self.border_root.T
+        if self.blocks.size:
+            own = self._by_block(self.block_roots, white)
+            result[:, self.blocks] = own - (shared @ self.coupling).reshape(own.shape)
+        return self.sd * result
+
+    def pull_back(self, gradient: Array) -> Array:
+        result = self.sd * gradient
+        shared = result[:, self.border]
+        if self.blocks.size:
+            shared = shared - result[:, self.blocks.ravel()] @ self.coupling.T
+            result[:, self.blocks] = self._by_block(self.block_roots.swapaxes(1, 2), result)
+        result[:, self.border] = shared @ self.border_root
+        return result
+
+    def refitted(self, density: Density, draws: Array, rng: np.random.Generator) -> "Preconditioner":
+        """To what the chains have shown: the blocks by curvature there, and the border by its spread."""
+        fresh = self.at(density, draws[rng.integers(len(draws), size=3)], self.sd, rng) if self.blocks.size else self
+        if not self.border.size:
+            return fresh
+        white = np.linalg.solve(self.border_root, ((draws - draws.mean(axis=0)) / self.sd)[:, self.border].T)
+        trust = len(draws) / (len(draws) + 10 * len(self.border))  # few draws show variances, not correlations
+        spread = white @ white.T / len(draws)
+        spread = trust * spread + (1 - trust) * np.diag(np.sqrt(np.diag(spread))) + 1e-9 * np.eye(len(spread))
+        return replace(fresh, border_root=self.border_root @ np.linalg.cholesky(spread))
