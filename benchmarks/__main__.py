@@ -64,7 +64,17 @@ def ratio(peer, seconds, peer_seconds=None):
 
 
 def pipelines(judges, limit):
-    header("From history to decision", "Job", "Method", "Ours (import + fit + solve)", "Best peer", "Peer's time", "Ratio", "Regret: ours, peer", "Peak MB: ours, peer")
+    header(
+        "From history to decision",
+        "Job",
+        "Method",
+        "Ours (import + fit + solve)",
+        "Best peer",
+        "Peer's time",
+        "Ratio",
+        "Regret: ours, peer",
+        "Peak MB: ours, peer",
+    )
     ratios, twenty_term = [], {}
     for name, judge in judges.items():
         solvers, peers = SOLVERS.get(name, ["CLARABEL", "HIGHS"]), {}
@@ -76,13 +86,24 @@ def pipelines(judges, limit):
                 peers[kind] = fastest(name, judge.table, [(i, s, draws) for i in inferences for s in solvers], limit)
                 solvers = peers[kind].label.split()[1:2]  # the faster solver is now known
             mine, peer = ours(name, judge.table, "cvxpy", method), peers[kind]
-            regrets = ", ".join("-" if r.answer is None else f"{100 * judge.regret(r.answer):.3f}%" for r in (mine, peer))
-            row(name, method, timing(mine), peer.label, timing(peer), ratio(peer, mine.seconds), regrets, f"{mine.megabytes:.0f}, {peer.megabytes:.0f}")
+            regrets = ", ".join(
+                "-" if r.answer is None else f"{100 * judge.regret(r.answer):.3f}%" for r in (mine, peer)
+            )
+            row(
+                name,
+                method,
+                timing(mine),
+                peer.label,
+                timing(peer),
+                ratio(peer, mine.seconds),
+                regrets,
+                f"{mine.megabytes:.0f}, {peer.megabytes:.0f}",
+            )
             if method == JOBS[name][0]:
                 ratios.append(peer.seconds / mine.seconds)
             if method == "given":
                 twenty_term[name] = mine, peer
-    print(f"\nGeometric mean over the jobs' first rows: {np.exp(np.mean(np.log(ratios))):.1f}x. Least: {min(ratios):.1f}x.")
+    print(f"\nGeometric mean of the first rows: {np.exp(np.mean(np.log(ratios))):.1f}x. Least: {min(ratios):.1f}x.")
     return twenty_term
 
 
@@ -92,23 +113,49 @@ def same_scenarios(judges, limit, known):
         if name in SAME_SCENARIOS:
             table = {**judge.table, "scenarios": judge.values[: SAME_SCENARIOS[name]].astype(float)}
             solvers = SOLVERS.get(name, ["CLARABEL", "HIGHS"]) + ["mpi-sppy"] * (name != "portfolio")
-            mine, peer = ours(name, table, "cvxpy", "given"), fastest(name, table, [("given", s, 0) for s in solvers], limit)
+            mine, peer = (
+                ours(name, table, "cvxpy", "given"),
+                fastest(name, table, [("given", s, 0) for s in solvers], limit),
+            )
         elif name in known:
             table, (mine, peer) = judge.table, known[name]
         else:
             continue
-        seconds, peer_seconds = mine.stages["fit"] + mine.stages["solve"], peer.stages.get("solve", peer.seconds)
-        row(name, str(len(table["scenarios"])), f"{seconds:.3f} s", peer.label.split()[1], f"{peer_seconds:.2f} s", ratio(peer, seconds, peer_seconds))
+        seconds, peer_seconds = (mine.stages["fit"] + mine.stages["solve"], peer.stages.get("solve", peer.seconds))
+        row(
+            name,
+            str(len(table["scenarios"])),
+            f"{seconds:.3f} s",
+            peer.label.split()[1],
+            f"{peer_seconds:.2f} s",
+            ratio(peer, seconds, peer_seconds),
+        )
 
 
 def variations(names):
-    header("Other interfaces, sizes and data (ours alone, first method)", "Job", "CVXPY", "Pyomo", "Plug-in", "A tenth", "Ten times", "Untuned variant")
+    header(
+        "Other interfaces, sizes and data (ours alone, first method)",
+        "Job",
+        "CVXPY",
+        "Pyomo",
+        "Plug-in",
+        "A tenth",
+        "Ten times",
+        "Untuned variant",
+    )
     for name in names:
         job, method = import_module(f"benchmarks.jobs.{name}"), JOBS[name][0]
         if job.table(1, 0) is None:
             continue
         cells = []
-        for interface, scale, variant in [("cvxpy", 1, 0), ("pyomo", 1, 0), ("cvxpy-plugin", 1, 0), ("cvxpy", 0.1, 0), ("cvxpy", 10, 0), ("cvxpy", 1, 1)]:
+        for interface, scale, variant in [
+            ("cvxpy", 1, 0),
+            ("pyomo", 1, 0),
+            ("cvxpy-plugin", 1, 0),
+            ("cvxpy", 0.1, 0),
+            ("cvxpy", 10, 0),
+            ("cvxpy", 1, 1),
+        ]:
             if method == "given" and "plugin" in interface:
                 cells.append("-")
                 continue
@@ -125,7 +172,10 @@ def warm():
     header("A warm newsvendor fit and solve", "Interface", "nvb", "lcvb", "bayes")
     for interface in ("cvxpy", "pyomo"):
         problem = bpsp_opt.Problem(**getattr(job, interface)(table))
-        calls = [lambda m=method, p=problem: bpsp_opt.solve(p, bpsp_opt.fit(job.model(table)), m) for method in JOBS["newsvendor"]]
+        calls = [
+            lambda m=method, p=problem: bpsp_opt.solve(p, bpsp_opt.fit(job.model(table)), m)
+            for method in JOBS["newsvendor"]
+        ]
         row(interface, *(f"{1000 * np.median(timeit.repeat(call, number=1, repeat=9)):.0f} ms" for call in calls))
 
 

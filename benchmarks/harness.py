@@ -67,7 +67,10 @@ class Judge:
         if self.table is None:
             return
         self.values = cached(f"{name}-sample", self._sample)
-        self.problem, self.scenarios = bp.Problem(**self.job.cvxpy(self.table)), bp.Scenarios({self.job.NAME: self.values})
+        self.problem, self.scenarios = (
+            bp.Problem(**self.job.cvxpy(self.table)),
+            bp.Scenarios({self.job.NAME: self.values}),
+        )
         self.best = cached(f"{name}-best", lambda: bp.solve(self.problem, self.scenarios).value)
 
     def _sample(self):
@@ -87,7 +90,10 @@ class Judge:
         def search():
             rng = np.random.default_rng(0)
             for draws in 2 ** np.arange(4, 16):
-                samples = (self.values[rng.integers(len(self.values), size=draws)] for _ in range(16 if self.values[0].size < 20 else 2))
+                samples = (
+                    self.values[rng.integers(len(self.values), size=draws)]
+                    for _ in range(16 if self.values[0].size < 20 else 2)
+                )
                 results = (bp.solve(self.problem, bp.Scenarios({self.job.NAME: sample})) for sample in samples)
                 regrets = [self.regret(np.concatenate([np.ravel(x) for x in r.decision.values()])) for r in results]
                 if np.mean(regrets) < REGRET:

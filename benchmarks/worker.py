@@ -67,7 +67,9 @@ def reference(job, t, draws):
 
 if __name__ == "__main__":
     name, table, output, role, *arguments = sys.argv[1:]
-    answer = globals()[role](import_module(f"benchmarks.jobs.{name}"), pickle.loads(Path(table).read_bytes()), *arguments)
+    answer = globals()[role](
+        import_module(f"benchmarks.jobs.{name}"), pickle.loads(Path(table).read_bytes()), *arguments
+    )
     # getrusage would report the parent's peak, which a child inherits.
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     Path(output).write_bytes(pickle.dumps((int(peak.split()[1]) / 1024, answer, stages)))

@@ -1,32 +1,108 @@
 """From a short history and a Pyomo or CVXPY model to a Bayesian decision."""
 
+from bpsp_opt.analysis import plots
+from bpsp_opt.analysis.backtest import backtest
+from bpsp_opt.analysis.evaluate import Evaluation, evaluate
+from bpsp_opt.analysis.gaps import optimality_gap
+from bpsp_opt.analysis.scenario_analysis import compare, sweep, value_of_information
+from bpsp_opt.analysis.study import study
 from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
+from bpsp_opt.history import tidy_history
 from bpsp_opt.inference.fit import fit
 from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.methods.minmax import LCVB, RSVB
+from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
+from bpsp_opt.methods.result import Result
+from bpsp_opt.methods.solve import solve
 from bpsp_opt.model.distributions.base import Distribution
-from bpsp_opt.model.distributions.continuous import (Beta, Exponential, Flat, Gamma, HalfCauchy, HalfFlat, HalfNormal, InverseGamma, LogNormal, Normal, StudentT, Uniform, Weibull)
+from bpsp_opt.model.distributions.continuous import (
+    Beta,
+    Exponential,
+    Flat,
+    Gamma,
+    HalfCauchy,
+    HalfFlat,
+    HalfNormal,
+    InverseGamma,
+    LogNormal,
+    Normal,
+    StudentT,
+    Uniform,
+    Weibull,
+)
 from bpsp_opt.model.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from bpsp_opt.model.distributions.mixtures import Mixture, ZeroInflated
 from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWishart, MultivariateNormal
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.nodes import Node, apply
-from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.analysis.evaluate import Evaluation, evaluate
-from bpsp_opt.methods.minmax import LCVB, RSVB
-from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
-from bpsp_opt.methods.result import Result
-from bpsp_opt.methods.solve import solve
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.risk import Chance, CVaR, Entropic, OnAverage
+from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.templates import queues
-from bpsp_opt.templates.sieve import sieve
-from bpsp_opt.analysis import plots
-from bpsp_opt.analysis.backtest import backtest
-from bpsp_opt.analysis.gaps import optimality_gap
-from bpsp_opt.analysis.scenario_analysis import compare, sweep, value_of_information
-from bpsp_opt.analysis.study import study
 from bpsp_opt.templates.arrivals import arrival_model
 from bpsp_opt.templates.demand import demand_model
-from bpsp_opt.history import tidy_history
+from bpsp_opt.templates.sieve import sieve
 
-__all__ = ['Bernoulli', 'Beta', 'Binomial', 'CVaR', 'Chance', 'DataError', 'Dirichlet', 'Distribution', 'Entropic', 'Error', 'Evaluation', 'Exponential', 'Flat', 'Gamma', 'HalfCauchy', 'HalfFlat', 'HalfNormal', 'InfeasibleError', 'InverseGamma', 'InverseWishart', 'LCVB', 'LKJ', 'LogNormal', 'Mixture', 'Model', 'ModelError', 'MultivariateNormal', 'NegativeBinomial', 'Node', 'Normal', 'OnAverage', 'Poisson', 'Posterior', 'Problem', 'RSVB', 'Result', 'Scenarios', 'SolverError', 'StudentT', 'Uniform', 'Weibull', 'ZeroInflated', 'apply', 'arrival_model', 'backtest', 'compare', 'demand_model', 'evaluate', 'expectation', 'extensive_form', 'fit', 'optimality_gap', 'plots', 'queues', 'scenario_creator', 'sieve', 'solve', 'study', 'sweep', 'tidy_history', 'value_of_information']
+__all__ = [
+    "LCVB",
+    "LKJ",
+    "RSVB",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "CVaR",
+    "Chance",
+    "DataError",
+    "Dirichlet",
+    "Distribution",
+    "Entropic",
+    "Error",
+    "Evaluation",
+    "Exponential",
+    "Flat",
+    "Gamma",
+    "HalfCauchy",
+    "HalfFlat",
+    "HalfNormal",
+    "InfeasibleError",
+    "InverseGamma",
+    "InverseWishart",
+    "LogNormal",
+    "Mixture",
+    "Model",
+    "ModelError",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Node",
+    "Normal",
+    "OnAverage",
+    "Poisson",
+    "Posterior",
+    "Problem",
+    "Result",
+    "Scenarios",
+    "SolverError",
+    "StudentT",
+    "Uniform",
+    "Weibull",
+    "ZeroInflated",
+    "apply",
+    "arrival_model",
+    "backtest",
+    "compare",
+    "demand_model",
+    "evaluate",
+    "expectation",
+    "extensive_form",
+    "fit",
+    "optimality_gap",
+    "plots",
+    "queues",
+    "scenario_creator",
+    "sieve",
+    "solve",
+    "study",
+    "sweep",
+    "tidy_history",
+    "value_of_information",
+]

@@ -40,12 +40,14 @@ def dated(index: Any, owner: str) -> Any:
 def _parsed(text: Any, owner: str) -> Any:
     if totals := [label for label in text if TOTAL.fullmatch(label)]:
         raise DataError(f"{owner} has a totals row, {totals[0]!r}. Drop it.")
-    pairs = np.array([match.groups()[:2] for label in text if (match := DAY_AND_MONTH.fullmatch(label))], dtype=int).reshape(-1, 2)
-    day_first, month_first = (pairs > 12).any(axis=0)
+    pairs = np.array(
+        [match.groups()[:2] for label in text if (match := DAY_AND_MONTH.fullmatch(label))], dtype=int
+    ).reshape(-1, 2)
+    day_first, month_first = (pairs[:, 0] > 12).any(), (pairs[:, 1] > 12).any()
     if (day_first and month_first) or (day_first == month_first and (pairs[:, 0] != pairs[:, 1]).any()):
         raise DataError(
-            f"The dates of {owner[0].lower() + owner[1:]} are ambiguous: in {listing(text, 3)}, day and month could be either way "
-            "round. Convert them with pandas.to_datetime(..., dayfirst=...)."
+            f"The dates of {owner[0].lower() + owner[1:]} are ambiguous: in {listing(text, 3)}, day and month "
+            "could be either way round. Convert them with pandas.to_datetime(..., dayfirst=...)."
         )
     # Year-first dates among them must not be read day first too.
     dates = pd.Series(pd.NaT, range(len(text)), dtype="datetime64[us]")
@@ -56,8 +58,8 @@ def _parsed(text: Any, owner: str) -> Any:
             dates[own] = found.where(found.year >= 1800).as_unit("us")
     if dates.isna().any():
         raise DataError(
-            f"{owner} has the row label {text[dates.isna().argmax()]!r}, which is not a date. Put only dates in the index "
-            "(index_col= in pandas.read_csv; also check sep=, and skiprows= for a title)."
+            f"{owner} has the row label {text[dates.isna().argmax()]!r}, which is not a date. Put only dates in the "
+            "index (index_col= in pandas.read_csv; also check sep=, and skiprows= for a title)."
         )
     return pd.DatetimeIndex(dates)
 
@@ -65,7 +67,9 @@ def _parsed(text: Any, owner: str) -> Any:
 def _tidy(data: Any, owner: str) -> pd.DataFrame:
     """Floats by sorted, distinct dates, without rows and columns that are blank, label and all."""
     if not isinstance(data, pd.DataFrame | pd.Series):
-        raise DataError(f"{owner} must be a DataFrame or a Series, with dates in its index; not a {type(data).__name__}.")
+        raise DataError(
+            f"{owner} must be a DataFrame or a Series, with dates in its index; not a {type(data).__name__}."
+        )
     table = data.to_frame() if isinstance(data, pd.Series) else data
     is_blank = table.isna().to_numpy()
     unnamed = table.columns.to_flat_index().astype(str).str.match(r"Unnamed: \d+$|\s*$") & is_blank.all(axis=0)
@@ -76,11 +80,15 @@ def _tidy(data: Any, owner: str) -> pd.DataFrame:
     dates = dated(table.index, owner)
     values = to_floats(table, owner)
     if table.columns.has_duplicates:
-        raise DataError(f"{owner} has duplicate columns: {listing(table.columns[table.columns.duplicated()])}. Merge or rename them.")
+        raise DataError(
+            f"{owner} has duplicate columns: {listing(table.columns[table.columns.duplicated()])}. Merge or rename."
+        )
     keep = ~(dates.duplicated(keep=False) & np.isnan(values).all(axis=1))
     if dates[keep].has_duplicates:
         twice = listing(str(date).removesuffix(" 00:00:00") for date in dates[keep][dates[keep].duplicated()].unique())
-        raise DataError(f"{owner} has duplicate dates: {twice}. Sum or drop the repeats, so that each date has one row.")
+        raise DataError(
+            f"{owner} has duplicate dates: {twice}. Sum or drop the repeats, so that each date has one row."
+        )
     refuse_cells(np.isinf(values), values, owner, "values must be finite. Write NaN for a gap.", tuple(table.axes))
     return pd.DataFrame(values[keep], dates[keep], table.columns).sort_index()
 
@@ -91,7 +99,7 @@ def _calendar(dates: Any, owner: str) -> tuple[Any, int]:
         return 1, 1
     if len(dates) < 2:
         return pd.offsets.Day(), 7
-    months, days = np.diff(dates.year * 12 + dates.month), np.diff(dates.normalize()) // np.timedelta64(1, "D")
+    months, days = (np.diff(dates.year * 12 + dates.month), np.diff(dates.normalize()) // np.timedelta64(1, "D"))
     if days.min() == 0:
         raise DataError(f"{owner} has several rows in one day. Sum them by day, or give each interval a column.")
     if days.min() >= 25 and months.min() > 0 and (days % 7).any():
@@ -118,10 +126,18 @@ class History:
         self.step, self.season = _calendar(table.index, owner)
         table.index = self._snapped(table.index)
         first, last = table.index[[0, -1]]
-        periods = last - first + 1 if self.step == 1 else (last - first).days // getattr(self.step, "n", 1) // (28 if self._is_monthly else 1)
+        periods = (
+            last - first + 1
+            if self.step == 1
+            else (last - first).days // getattr(self.step, "n", 1) // (28 if self._is_monthly else 1)
+        )
         if periods > max(1000, 50 * len(table)) or periods * table.shape[1] > MAX_CELLS:
-            raise DataError(f"{owner} has {len(table)} rows between {first} and {last}. One of those dates may be mistyped.")
-        self.table = table.reindex(pd.RangeIndex(first, last + 1) if self.step == 1 else pd.date_range(first, last, freq=self.step, unit="us"))
+            raise DataError(
+                f"{owner} has {len(table)} rows between {first} and {last}. One of those dates may be mistyped."
+            )
+        self.table = table.reindex(
+            pd.RangeIndex(first, last + 1) if self.step == 1 else pd.date_range(first, last, freq=self.step, unit="us")
+        )
         self._refuse_totals(table, owner)
 
     @property
@@ -140,16 +156,24 @@ class History:
             raise DataError(f"{owner}'s last row is the sum of the others: a totals row. Drop it.")
         for j, name in enumerate(table.columns):
             if TOTAL.fullmatch(str(name)) and values.shape[1] > 2 and np.allclose(2 * values[:, j], values.sum(axis=1)):
-                raise DataError(f"{owner}'s column {name!r} is the sum of the others. Drop it: totals follow from the series.")
+                raise DataError(
+                    f"{owner}'s column {name!r} is the sum of the others. Drop it: totals follow from the series."
+                )
 
     def following(self, count: int) -> Any:
         """The next periods. Weekdays that a history of three weeks or more never has a row for are skipped."""
         index = self.table.index
         if self.step == 1:
             return pd.RangeIndex(index[-1] + 1, index[-1] + 1 + count)
-        dates = pd.date_range(index[-1], periods=7 * count + 8 if self.season == 7 else count + 1, freq=self.step, unit="us")[1:]
-        open_days = index[self.table.notna().any(axis=1)].weekday
-        return (dates[dates.weekday.isin(open_days)] if self.season == 7 and len(index) >= 19 and len(open_days) else dates)[:count]
+        dates = pd.date_range(
+            index[-1], periods=7 * count + 8 if self.season == 7 else count + 1, freq=self.step, unit="us"
+        )[1:]
+        open_days = index[self.table.notna().any(axis=1)].day_of_week
+        return (
+            dates[dates.day_of_week.isin(open_days)]
+            if self.season == 7 and len(index) >= 19 and len(open_days)
+            else dates
+        )[:count]
 
     def alongside(self, data: Any, dates: Any, owner: str) -> Array:
         """A Series by date as one column, or a DataFrame in the history's layout, at these dates; else NaN."""
@@ -158,10 +182,14 @@ class History:
             raise DataError(f"{owner} is indexed by {listing(table.index, 2)}, unlike the history. Index both by date.")
         table.index = self._snapped(table.index)
         if table.index.has_duplicates:
-            raise DataError(f"{owner} has several rows in one of the history's periods. Resample it to the same periods.")
+            raise DataError(
+                f"{owner} has several rows in one of the history's periods. Resample it to the same periods."
+            )
         if isinstance(data, pd.DataFrame):
             if len(missing := columns.difference(table.columns, sort=False)):
-                raise DataError(f"{owner} lacks the series {listing(missing)}. Give it the history's columns, or pass a Series.")
+                raise DataError(
+                    f"{owner} lacks the series {listing(missing)}. Give it the history's columns, or pass a Series."
+                )
             table = table[columns]
         return table.reindex(dates).to_numpy()
 

@@ -24,7 +24,9 @@ ENDINGS = {
 
 
 def _solve(method: str, program: Any, arguments: dict[str, Any]) -> Result:
-    for_problem, for_solve = (set(signature(call).parameters) - {"program", "problem", "method"} for call in (Problem, solve))
+    for_problem, for_solve = (
+        set(signature(call).parameters) - {"program", "problem", "method"} for call in (Problem, solve)
+    )
     if unknown := set(arguments) - for_problem - for_solve:
         raise ModelError(f"bpsp.{method} does not take {listing(unknown)}. It takes {sorted(for_problem | for_solve)}.")
     if missing := {"source", "decide", "uncertain"} - set(arguments):

@@ -76,7 +76,9 @@ def nested_uniforms(offsets: Array, n: int, rng: np.random.Generator) -> Array:
     if dim == 0:
         return np.empty((groups * n, 0))
     strata = _strata(n, n, dim, rng) + rng.integers(n, size=(groups, 1, dim), dtype=np.int32)
-    points = (strata % n + offsets[:, None, :]) / n
+    strata %= n
+    # Neighbouring strata lean opposite ways, so that their errors cancel.
+    points = (strata + 0.5 + (offsets[:, None, :] - 0.5) * (1 - 2 * (strata & 1))) / n
     return np.clip(points, EDGE, 1 - EDGE, out=points).reshape(groups * n, dim)
 
 

@@ -16,7 +16,9 @@ if len(sys.argv) > 1:  # dates, then one column of monthly returns per asset, as
 else:
     print("No table given: these returns are simulated.")
     rng = np.random.default_rng(0)
-    returns = pd.DataFrame(0.008 + rng.normal(0, 0.04, (120, 1)) * rng.uniform(0.4, 1.4, 8) + rng.normal(0, 0.03, (120, 8)))
+    returns = pd.DataFrame(
+        0.008 + rng.normal(0, 0.04, (120, 1)) * rng.uniform(0.4, 1.4, 8) + rng.normal(0, 0.03, (120, 8))
+    )
 assets = returns.shape[1]
 
 model = bp.Model()

@@ -39,7 +39,12 @@ def demand_model(sales):
 def costs(sales):
     """Made-up prices, and a budget a quarter above the cost of average demand."""
     price = pd.Series(1.0 + np.arange(sales.shape[1]) % 7, sales.columns)
-    return {"price": price, "overage": 0.25 * price, "shortage": 2 * price, "budget": round(1.25 * (price * sales.mean()).sum())}
+    return {
+        "price": price,
+        "overage": 0.25 * price,
+        "shortage": 2 * price,
+        "budget": round(1.25 * (price * sales.mean()).sum()),
+    }
 
 
 def main(build_problem):

@@ -24,12 +24,16 @@ def exponential(history):
 
 
 order, demand = cp.Variable(name="order", nonneg=True), cp.Parameter()
-problem = bp.Problem(cp.Problem(cp.Minimize(cp.maximum(order - demand, 9 * (demand - order)))), [order], {"demand": demand})
+problem = bp.Problem(
+    cp.Problem(cp.Minimize(cp.maximum(order - demand, 9 * (demand - order)))), [order], {"demand": demand}
+)
 truth = bp.Model()
 truth.predict("demand", bp.Exponential(1 / MEAN))
 
 print("1. Errors fall as n^-1/2, and regret as 1/n.")
-study = bp.study(problem, bp.fit(truth), simulate, exponential, sizes=[10, 40, 160, 640], replications=30, n_scenarios=4096)
+study = bp.study(
+    problem, bp.fit(truth), simulate, exponential, sizes=[10, 40, 160, 640], replications=30, n_scenarios=4096
+)
 print(study)
 if len(sys.argv) > 1:
     bp.plots.study(study)[0].figure.savefig(sys.argv[1])

@@ -36,10 +36,14 @@ class Dense:
 
     def fields(self, entries):
         """Every field, with `entries[name][k]` in its uncertain places. "rhs" is each finite side of a row."""
-        data = {name: getattr(self, name).astype(object) for name in ("cost", "matrix", "low", "high", "lower", "upper")}
+        data = {
+            name: getattr(self, name).astype(object) for name in ("cost", "matrix", "low", "high", "lower", "upper")
+        }
         for name, (places, _) in self.random.items():
             for k, place in enumerate(places):
-                for field in [f for f in ("low", "high") if np.isfinite(getattr(self, f)[place])] if name == "rhs" else [name]:
+                for field in (
+                    [f for f in ("low", "high") if np.isfinite(getattr(self, f)[place])] if name == "rhs" else [name]
+                ):
                     data[field][place] = entries[name][k]
         return data
 
@@ -64,7 +68,10 @@ class Dense:
         m.x, m.y = pyo.Var(range(self.first)), pyo.Var(range(n - self.first))
         z = [*m.x.values(), *m.y.values()]
         for j, var in enumerate(z):
-            var.domain, var.bounds = pyo.Integers if self.integer[j] else pyo.Reals, (data["lower"][j], data["upper"][j])
+            var.domain, var.bounds = (
+                pyo.Integers if self.integer[j] else pyo.Reals,
+                (data["lower"][j], data["upper"][j]),
+            )
         m.rows = pyo.ConstraintList()
         for row in self._rows(data, z):
             m.rows.add(row)
@@ -74,7 +81,10 @@ class Dense:
     def _cvxpy(self, options):
         uncertain = {name: cp.Parameter(len(places), name=name) for name, (places, _) in self.random.items()}
         data, marks = self.fields(uncertain), np.split(self.integer, [self.first])
-        x, y = (cp.Variable(len(own), name=name, integer=[(j,) for j in np.flatnonzero(own)] or False) for name, own in zip("xy", marks))
+        x, y = (
+            cp.Variable(len(own), name=name, integer=[(j,) for j in np.flatnonzero(own)] or False)
+            for name, own in zip("xy", marks)
+        )
         z = [*x, *y]
         rows = list(self._rows(data, z))
         rows += [z[j] >= data["lower"][j] for j in np.flatnonzero(np.isfinite(self.lower))]
@@ -88,15 +98,26 @@ class Dense:
         k, weights = self.first, self.weights / self.weights.sum()
         each = [self.fields({n: v[s] for n, (_, v) in self.random.items()}) for s in range(len(weights))]
         each = [{name: values.astype(float) for name, values in data.items()} for data in each]
-        cost = np.concatenate([sum(w * d["cost"][:k] for w, d in zip(weights, each)), *(w * d["cost"][k:] for w, d in zip(weights, each))])
-        matrix = sparse.hstack([sparse.csr_array(np.vstack([d["matrix"][:, :k] for d in each])), sparse.block_diag([d["matrix"][:, k:] for d in each])])
+        cost = np.concatenate(
+            [sum(w * d["cost"][:k] for w, d in zip(weights, each)), *(w * d["cost"][k:] for w, d in zip(weights, each))]
+        )
+        matrix = sparse.hstack(
+            [
+                sparse.csr_array(np.vstack([d["matrix"][:, :k] for d in each])),
+                sparse.block_diag([d["matrix"][:, k:] for d in each]),
+            ]
+        )
         bounds = [
-            np.concatenate([tightest([d[side][:k] for d in each], axis=0) if x is None else x, *(d[side][k:] for d in each)])
+            np.concatenate(
+                [tightest([d[side][:k] for d in each], axis=0) if x is None else x, *(d[side][k:] for d in each)]
+            )
             for side, tightest in (("lower", np.max), ("upper", np.min))
         ]
         rows = optimize.LinearConstraint(matrix, *(np.concatenate([d[side] for d in each]) for side in ("low", "high")))
         integer = np.concatenate([self.integer[:k], np.tile(self.integer[k:], len(each))])
-        found = optimize.milp(cost, constraints=rows, bounds=optimize.Bounds(*bounds), integrality=integer, options={"mip_rel_gap": 1e-9})
+        found = optimize.milp(
+            cost, constraints=rows, bounds=optimize.Bounds(*bounds), integrality=integer, options={"mip_rel_gap": 1e-9}
+        )
         return self.sign * found.fun if found.status == 0 else None
 
 
@@ -150,7 +171,7 @@ def published(record, values=None):
     first, later, blocks = len(record["c"]), len(record["q"]), record["random_blocks"]
     top = np.hstack([np.reshape(record["A"], (-1, first)), np.zeros((len(record["A"]), later))])
     matrix = np.vstack([top, np.hstack([record["T"], record["W"]])]).astype(float)
-    sense, rhs = np.array(record["sense1"] + record["sense2"]), np.array(record["b"] + record["h"], dtype=float)
+    sense, rhs = (np.array(record["sense1"] + record["sense2"]), np.array(record["b"] + record["h"], dtype=float))
     upper = np.array([np.inf if u is None else u for u in record["x_upper"] + record["y_upper"]], dtype=float)
     weights = np.ones(1 if values is None else len(values))
     if values is None:
@@ -160,7 +181,18 @@ def published(record, values=None):
     rows = [len(top) + record["rows2"].index(row) for block in blocks for row in block["rows"]]
     low, high = np.where(sense == "<=", -np.inf, rhs), np.where(sense == ">=", np.inf, rhs)
     cost = np.array(record["c"] + record["q"], dtype=float)
-    return Dense(first, cost, matrix, low, high, 0 * cost, upper, np.zeros(len(cost), dtype=bool), {"rhs": (rows, values)}, weights)
+    return Dense(
+        first,
+        cost,
+        matrix,
+        low,
+        high,
+        0 * cost,
+        upper,
+        np.zeros(len(cost), dtype=bool),
+        {"rhs": (rows, values)},
+        weights,
+    )
 
 
 def drawn(record, points):

@@ -12,11 +12,15 @@ import bpsp_opt as bp
 from tests import public_data
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))) if "```python" in page.read_text()]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))) if "```python" in page.read_text()
+]
 
 
 def run(*arguments, folder):
-    finished = subprocess.run([sys.executable, "-W", "error::RuntimeWarning:bpsp_opt", *arguments], cwd=folder, capture_output=True, text=True)
+    finished = subprocess.run(
+        [sys.executable, "-W", "error::RuntimeWarning:bpsp_opt", *arguments], cwd=folder, capture_output=True, text=True
+    )
     assert finished.returncode == 0, finished.stderr[-3000:]
     return finished.stdout
 
@@ -40,7 +44,11 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path):
 
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "reference.md").read_text()
-    assert not [name for name in (*bp.__all__, *bp.queues.__all__, *bp.plots.__all__) if not re.search(rf"[`.]{name}\b", reference)]
+    assert not [
+        name
+        for name in (*bp.__all__, *bp.queues.__all__, *bp.plots.__all__)
+        if not re.search(rf"[`.]{name}\b", reference)
+    ]
 
 
 @pytest.mark.parametrize("name", sorted({path.name for path in (ROOT / "examples").glob("*.py")} - {"shop.py"}))
@@ -63,4 +71,6 @@ def test_examples_on_public_data(name, table, tmp_path):
 
 def test_importing_loads_no_modelling_language(tmp_path):
     heavy = "{'pyomo', 'cvxpy', 'scipy.stats', 'scipy.optimize', 'arviz_stats', 'matplotlib', 'tqdm'}"
-    assert run("-c", f"import sys, bpsp_opt; print(sorted({heavy} & set(sys.modules)))", folder=tmp_path).strip() == "[]"
+    assert (
+        run("-c", f"import sys, bpsp_opt; print(sorted({heavy} & set(sys.modules)))", folder=tmp_path).strip() == "[]"
+    )

@@ -65,7 +65,13 @@ creator, ours = bp.scenario_creator(problem, scenarios), bp.solve(problem, scena
 
 
 def run_script(code, *launcher):
-    finished = subprocess.run([*launcher, sys.executable, "-c", SETUP + code], cwd=cases.__file__.rpartition("tests")[0], capture_output=True, text=True, timeout=300)
+    finished = subprocess.run(
+        [*launcher, sys.executable, "-c", SETUP + code],
+        cwd=cases.__file__.rpartition("tests")[0],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     assert finished.returncode == 0, finished.stdout[-2000:] + finished.stderr[-2000:]
     return [float(line.split()[1]) for line in finished.stdout.splitlines() if line.startswith("RATIO")]
 

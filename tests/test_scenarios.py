@@ -19,14 +19,21 @@ def test_centred_points_fill_every_stratum_of_every_coordinate(n, dim, seed):
 
 
 def test_lattices_beat_independent_points():
-    errors = [np.exp(uniforms(1024, 6, generator(seed))).prod(axis=1).mean() / (np.e - 1) ** 6 - 1 for seed in range(20)]
+    errors = [
+        np.exp(uniforms(1024, 6, generator(seed))).prod(axis=1).mean() / (np.e - 1) ** 6 - 1 for seed in range(20)
+    ]
     assert np.sqrt(np.mean(np.square(errors))) < 0.77 / np.sqrt(1024) / 10
 
 
 def test_weights_labels_and_what_ifs():
     scenarios = bp.Scenarios({"d": TABLE}, weights=[1, 1, 2])
     more = scenarios.assign(d=lambda s: 2 * s["d"], total=lambda s: s["d"].sum(axis=1))
-    assert more.to_frame().to_dict("list") == {"d[a]": [2, 4, 6], "d[b]": [8, 10, 12], "total": [10, 14, 18], "weight": [0.25, 0.25, 0.5]}
+    assert more.to_frame().to_dict("list") == {
+        "d[a]": [2, 4, 6],
+        "d[b]": [8, 10, 12],
+        "total": [10, 14, 18],
+        "weight": [0.25, 0.25, 0.5],
+    }
     np.testing.assert_array_equal(scenarios["d"], TABLE)
     np.testing.assert_array_equal(scenarios.assign(d=TABLE[["b", "a"]])["d"], TABLE)
     np.testing.assert_array_equal(scenarios.assign(d=pd.Series({"b": 2, "a": 1}))["d"], [[1, 2]] * 3)

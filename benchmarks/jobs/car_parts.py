@@ -14,7 +14,12 @@ def table(scale, variant):
         sales = pd.read_csv(path, index_col=0).to_numpy(dtype=float)
         sales = sales[:, np.arange(round(scale * sales.shape[1])) % sales.shape[1]]
     else:
-        sales = rng.negative_binomial(0.7, 0.7 / (0.7 + np.exp(rng.normal(-0.7, 1, round(2674 * scale))) * np.ones((51, 1)))) * 1.0
+        sales = (
+            rng.negative_binomial(
+                0.7, 0.7 / (0.7 + np.exp(rng.normal(-0.7, 1, round(2674 * scale))) * np.ones((51, 1)))
+            )
+            * 1.0
+        )
     return {"sales": sales, **inventory.costs(np.nanmean(sales, axis=0), rng, integer=True)}
 
 
@@ -35,9 +40,13 @@ def numpyro_model(t, judging=False):
     import numpyro
     from numpyro import distributions as dist
 
-    centre, spread = numpyro.sample("level_mean", dist.Normal(0, 2)), numpyro.sample("level_sd", dist.HalfNormal(1))
+    centre, spread = (numpyro.sample("level_mean", dist.Normal(0, 2)), numpyro.sample("level_sd", dist.HalfNormal(1)))
     level = numpyro.sample("level", dist.Normal(centre, spread).expand(t["sales"].shape[1:]))
-    dispersion, seen, sales = numpyro.sample("dispersion", dist.LogNormal(0, 1)), ~np.isnan(t["sales"]), np.nan_to_num(t["sales"])
+    dispersion, seen, sales = (
+        numpyro.sample("dispersion", dist.LogNormal(0, 1)),
+        ~np.isnan(t["sales"]),
+        np.nan_to_num(t["sales"]),
+    )
     if judging:
         numpyro.factor("sales", inventory.pooled_likelihood(level, dispersion, seen.sum(0), sales.sum(0), sales[seen]))
     else:

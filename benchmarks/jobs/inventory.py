@@ -29,14 +29,19 @@ def model(t):
     model, products = bp.Model(), t["sales"].shape[1]
 
     def pooled(name, mean, spread):
-        centre, scale = model.latent(f"{name}_mean", bp.Normal(mean, 2)), model.latent(f"{name}_sd", bp.HalfNormal(spread))
+        centre, scale = (
+            model.latent(f"{name}_mean", bp.Normal(mean, 2)),
+            model.latent(f"{name}_sd", bp.HalfNormal(spread)),
+        )
         return model.latent(name, bp.Normal(centre, scale), size=products)
 
     level, lift = pooled("level", 2, 1), pooled("lift", 0, 0.5)
-    week, dispersion = model.latent("week", bp.Normal(0, 0.5), size=7), model.latent("dispersion", bp.LogNormal(2, 1))
+    week, dispersion = (model.latent("week", bp.Normal(0, 0.5), size=7), model.latent("dispersion", bp.LogNormal(2, 1)))
     past = np.exp(level + week[t["weekday"][:-1], None] + lift * t["promotion"][:-1])
     model.observe("sales", bp.NegativeBinomial(past, dispersion), t["sales"])
-    model.predict("demand", bp.NegativeBinomial(np.exp(level + week[t["weekday"][-1]] + lift * t["promotion"][-1]), dispersion))
+    model.predict(
+        "demand", bp.NegativeBinomial(np.exp(level + week[t["weekday"][-1]] + lift * t["promotion"][-1]), dispersion)
+    )
     return model
 
 
@@ -47,7 +52,7 @@ def _limits(t, x):
 def cvxpy(t):
     import cvxpy as cp
 
-    x, demand = cp.Variable(len(t["over"]), name="x", nonneg=True, integer=t["integer"]), cp.Parameter(len(t["over"]))
+    x, demand = (cp.Variable(len(t["over"]), name="x", nonneg=True, integer=t["integer"]), cp.Parameter(len(t["over"])))
     program = cp.Problem(cp.Minimize(t["over"] @ cp.pos(x - demand) + t["short"] @ cp.pos(demand - x)), _limits(t, x))
     return {"program": program, "decide": [x], "uncertain": {NAME: demand}}
 
@@ -62,7 +67,9 @@ def pyomo(t):
     m.balance = pyo.Constraint(products, rule=lambda m, p: m.left[p] - m.short[p] == m.x[p] - m.demand[p])
     m.budget = pyo.Constraint(expr=pyo.sum_product(t["price"].tolist(), m.x) <= t["budget"])
     m.capacity = pyo.Constraint(expr=pyo.sum_product(t["volume"].tolist(), m.x) <= t["capacity"])
-    m.cost = pyo.Objective(expr=pyo.sum_product(t["over"].tolist(), m.left) + pyo.sum_product(t["short"].tolist(), m.short))
+    m.cost = pyo.Objective(
+        expr=pyo.sum_product(t["over"].tolist(), m.left) + pyo.sum_product(t["short"].tolist(), m.short)
+    )
     return {"program": m, "decide": [m.x], "recourse": [m.left, m.short], "uncertain": {NAME: m.demand}}
 
 
@@ -72,7 +79,9 @@ def pooled_likelihood(log_mean, dispersion, cells, totals, sales):
     from jax.scipy.special import gammaln
 
     values, counts = np.unique(sales, return_counts=True)
-    kernel = totals * (log_mean - jnp.log(dispersion)) - (totals + cells * dispersion) * jnp.log1p(jnp.exp(log_mean) / dispersion)
+    kernel = totals * (log_mean - jnp.log(dispersion)) - (totals + cells * dispersion) * jnp.log1p(
+        jnp.exp(log_mean) / dispersion
+    )
     return kernel.sum() + counts @ (gammaln(values + dispersion) - gammaln(dispersion))
 
 
@@ -82,18 +91,26 @@ def numpyro_model(t, judging=False):
     from numpyro import distributions as dist
 
     def pooled(name, mean, spread):
-        centre, scale = numpyro.sample(f"{name}_mean", dist.Normal(mean, 2)), numpyro.sample(f"{name}_sd", dist.HalfNormal(spread))
+        centre, scale = (
+            numpyro.sample(f"{name}_mean", dist.Normal(mean, 2)),
+            numpyro.sample(f"{name}_sd", dist.HalfNormal(spread)),
+        )
         return numpyro.sample(name, dist.Normal(centre, scale).expand(t["sales"].shape[1:]))
 
     level, lift = pooled("level", 2, 1), pooled("lift", 0, 0.5)
-    week, dispersion = numpyro.sample("week", dist.Normal(0, 0.5).expand([7])), numpyro.sample("dispersion", dist.LogNormal(2, 1))
+    week, dispersion = (
+        numpyro.sample("week", dist.Normal(0, 0.5).expand([7])),
+        numpyro.sample("dispersion", dist.LogNormal(2, 1)),
+    )
     weekday, promotion, sales = t["weekday"][:-1], t["promotion"][:-1], t["sales"]
     if judging and np.isin(promotion, (0, 1)).all():
         member = np.array([[(weekday == day)[:, None] & (promotion == on) for day in range(7)] for on in (0, 1)])
         log_mean = level + week[:, None] + lift * np.array([0, 1])[:, None, None]
         numpyro.factor("sales", pooled_likelihood(log_mean, dispersion, member.sum(2), (member * sales).sum(2), sales))
     elif judging:
-        numpyro.factor("sales", pooled_likelihood(level + week[weekday, None] + lift * promotion, dispersion, 1, sales, sales))
+        numpyro.factor(
+            "sales", pooled_likelihood(level + week[weekday, None] + lift * promotion, dispersion, 1, sales, sales)
+        )
     else:
         mean = jnp.exp(level + week[weekday, None] + lift * promotion)
         numpyro.sample("sales", dist.NegativeBinomial2(mean, dispersion), obs=sales)
@@ -103,7 +120,9 @@ def pymc_model(t):
     import pymc as pm
 
     def pooled(name, mean, spread):
-        return pm.Normal(name, pm.Normal(f"{name}_mean", mean, 2), pm.HalfNormal(f"{name}_sd", spread), shape=t["sales"].shape[1])
+        return pm.Normal(
+            name, pm.Normal(f"{name}_mean", mean, 2), pm.HalfNormal(f"{name}_sd", spread), shape=t["sales"].shape[1]
+        )
 
     with pm.Model() as model:
         level, lift, week = pooled("level", 2, 1), pooled("lift", 0, 0.5), pm.Normal("week", 0, 0.5, shape=7)

@@ -12,7 +12,12 @@ def table(scale, variant):
     places = rng.random((sites, 2))
     distance = np.linalg.norm(places[:, None] - places, axis=2)
     logs = rng.multivariate_normal(rng.normal(3.5, 0.4, sites), 0.16 * np.exp(-4 * distance), round(60 * scale))
-    return {"logs": logs, "ship": 3 * distance + 0.2 * (distance > 0), "hold": rng.uniform(0.8, 1.2, sites), "short": rng.uniform(5, 9, sites)}
+    return {
+        "logs": logs,
+        "ship": 3 * distance + 0.2 * (distance > 0),
+        "hold": rng.uniform(0.8, 1.2, sites),
+        "short": rng.uniform(5, 9, sites),
+    }
 
 
 def model(t):
@@ -42,9 +47,15 @@ def pyomo(t):
     m.demand = pyo.Param(sites, mutable=True, initialize=0)
     m.x, m.short, m.flow = (pyo.Var(index, bounds=(0, None)) for index in (sites, sites, arcs))
     m.meet = pyo.Constraint(
-        sites, rule=lambda m, i: m.x[i] + sum(m.flow[j, i] - m.flow[i, j] for j in sites if j != i) + m.short[i] >= m.demand[i]
+        sites,
+        rule=lambda m, i: (
+            m.x[i] + sum(m.flow[j, i] - m.flow[i, j] for j in sites if j != i) + m.short[i] >= m.demand[i]
+        ),
     )
-    m.cost = pyo.Objective(expr=sum(t["hold"][i] * m.x[i] + t["short"][i] * m.short[i] for i in sites) + sum(t["ship"][a] * m.flow[a] for a in arcs))
+    m.cost = pyo.Objective(
+        expr=sum(t["hold"][i] * m.x[i] + t["short"][i] * m.short[i] for i in sites)
+        + sum(t["ship"][a] * m.flow[a] for a in arcs)
+    )
     return {"program": m, "decide": [m.x], "recourse": [m.short, m.flow], "uncertain": {NAME: m.demand}}
 
 
@@ -63,7 +74,11 @@ def extensive(t, demand, solver):
     count, sites = demand.shape
     source, target = np.nonzero(t["ship"])
     arrivals = sparse.csr_array(np.eye(sites)[target] - np.eye(sites)[source])
-    x, flow, short = cp.Variable(sites, nonneg=True), cp.Variable((count, len(source)), nonneg=True), cp.Variable(demand.shape, nonneg=True)
+    x, flow, short = (
+        cp.Variable(sites, nonneg=True),
+        cp.Variable((count, len(source)), nonneg=True),
+        cp.Variable(demand.shape, nonneg=True),
+    )
     cost = t["hold"] @ x + cp.sum(flow @ t["ship"][source, target] + short @ t["short"]) / count
     cp.Problem(cp.Minimize(cost), [x[None, :] + flow @ arrivals + short >= demand]).solve(solver, canon_backend="SCIPY")
     return x.value

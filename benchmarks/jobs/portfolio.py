@@ -13,7 +13,11 @@ def table(scale, variant):
         import pandas as pd
 
         return {"returns": pd.read_csv(path).loc[:, "NoDur":"Other"].to_numpy()[::-1][variant * months :][:months]}
-    return {"returns": 0.01 + rng.normal(0, 0.04, (months, 1)) * rng.uniform(0.5, 1.4, 12) + rng.normal(0, 0.03, (months, 12))}
+    return {
+        "returns": 0.01
+        + rng.normal(0, 0.04, (months, 1)) * rng.uniform(0.5, 1.4, 12)
+        + rng.normal(0, 0.03, (months, 12))
+    }
 
 
 def model(t):
@@ -36,7 +40,12 @@ def cvxpy(t):
     import bpsp_opt as bp
 
     x, returns = cp.Variable(12, name="x", nonneg=True), cp.Parameter(12)
-    return {"program": cp.Problem(cp.Maximize(returns @ x), _allowed(x)), "decide": [x], "uncertain": {NAME: returns}, "risk": bp.CVaR(LEVEL)}
+    return {
+        "program": cp.Problem(cp.Maximize(returns @ x), _allowed(x)),
+        "decide": [x],
+        "uncertain": {NAME: returns},
+        "risk": bp.CVaR(LEVEL),
+    }
 
 
 def pyomo(t):
@@ -64,5 +73,7 @@ def extensive(t, returns, solver):
     import cvxpy as cp
 
     x, threshold = cp.Variable(12, nonneg=True), cp.Variable()
-    cp.Problem(cp.Minimize(threshold + cp.mean(cp.pos(-returns @ x - threshold)) / (1 - LEVEL)), _allowed(x)).solve(solver)
+    cp.Problem(cp.Minimize(threshold + cp.mean(cp.pos(-returns @ x - threshold)) / (1 - LEVEL)), _allowed(x)).solve(
+        solver
+    )
     return x.value

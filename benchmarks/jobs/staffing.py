@@ -13,11 +13,18 @@ def table(scale, variant):
     if path and not variant and days <= 160:
         import pandas as pd
 
-        wide = pd.read_csv(path, parse_dates=["date"]).pivot(index="date", columns="time", values="calls").iloc[: days + 1]
-        calls, weekday = wide.to_numpy()[:days, :168].reshape(days, SLOTS, 6).sum(axis=2), wide.index.weekday.to_numpy()
+        wide = (
+            pd.read_csv(path, parse_dates=["date"]).pivot(index="date", columns="time", values="calls").iloc[: days + 1]
+        )
+        calls, weekday = (
+            wide.to_numpy()[:days, :168].reshape(days, SLOTS, 6).sum(axis=2),
+            wide.index.day_of_week.to_numpy(),
+        )
     else:
         weekday, profile = np.arange(days + 1) % 5, 400 + 1200 * np.sin(np.linspace(0.1, 3, SLOTS)) ** 2
-        calls = rng.poisson(profile * np.exp(rng.normal(0, 0.06, 5)[weekday[:-1], None] + rng.normal(0, 0.07, (days, 1))))
+        calls = rng.poisson(
+            profile * np.exp(rng.normal(0, 0.06, 5)[weekday[:-1], None] + rng.normal(0, 0.07, (days, 1)))
+        )
     agents = np.floor(0.9 * HANDLING * calls.mean(axis=0))[:, None] + np.arange(LEVELS)
     shifts = [(start, length) for length in (8, 12, 16) for start in range(SLOTS - length + 1)]
     cover = np.array([[start <= slot < start + length for start, length in shifts] for slot in range(SLOTS)]) * 1.0
@@ -28,7 +35,10 @@ def model(t):
     import bpsp_opt as bp
 
     model = bp.Model()
-    profile, week = model.latent("profile", bp.Normal(7, 2), size=SLOTS), model.latent("week", bp.Normal(0, 0.2), size=5)
+    profile, week = (
+        model.latent("profile", bp.Normal(7, 2), size=SLOTS),
+        model.latent("week", bp.Normal(0, 0.2), size=5),
+    )
     spread = model.latent("spread", bp.HalfNormal(0.2))
     day = model.latent("day", bp.Normal(week[t["weekday"][:-1]], spread))
     model.observe("calls", bp.Poisson(np.exp(profile + day[:, None])), t["calls"])
@@ -59,10 +69,13 @@ def pyomo(t):
 
     m, slots, levels, kinds = pyo.ConcreteModel(), range(SLOTS), range(LEVELS), range(len(t["wage"]))
     m.cost = pyo.Param(slots, levels, mutable=True, initialize=0)
-    m.shifts, m.pick = pyo.Var(kinds, within=pyo.NonNegativeIntegers), pyo.Var(slots, levels, within=pyo.Binary)
+    m.shifts, m.pick = (pyo.Var(kinds, within=pyo.NonNegativeIntegers), pyo.Var(slots, levels, within=pyo.Binary))
     m.one = pyo.Constraint(slots, rule=lambda m, s: sum(m.pick[s, k] for k in levels) == 1)
     m.enough = pyo.Constraint(
-        slots, rule=lambda m, s: sum(m.shifts[j] for j in kinds if t["cover"][s, j]) >= sum(t["agents"][s, k] * m.pick[s, k] for k in levels)
+        slots,
+        rule=lambda m, s: (
+            sum(m.shifts[j] for j in kinds if t["cover"][s, j]) >= sum(t["agents"][s, k] * m.pick[s, k] for k in levels)
+        ),
     )
     m.total = pyo.Objective(expr=pyo.sum_product(t["wage"].tolist(), m.shifts) + pyo.sum_product(m.cost, m.pick))
     return {"program": m, "decide": [m.shifts, m.pick], "uncertain": {NAME: m.cost}}
@@ -73,7 +86,10 @@ def numpyro_model(t):
     import numpyro
     from numpyro import distributions as dist
 
-    profile, week = numpyro.sample("profile", dist.Normal(7, 2).expand([SLOTS])), numpyro.sample("week", dist.Normal(0, 0.2).expand([5]))
+    profile, week = (
+        numpyro.sample("profile", dist.Normal(7, 2).expand([SLOTS])),
+        numpyro.sample("week", dist.Normal(0, 0.2).expand([5])),
+    )
     day = numpyro.sample("day", dist.Normal(week[t["weekday"][:-1]], numpyro.sample("spread", dist.HalfNormal(0.2))))
     numpyro.sample("calls", dist.Poisson(jnp.exp(profile + day[:, None])), obs=t["calls"])
 

@@ -12,7 +12,9 @@ NAME = "rhs"
 def table(scale, variant):
     if (path := public("programs/20term.json")) is None:
         return None
-    t = {key: value if key == "random_blocks" else np.array(value) for key, value in json.loads(path.read_text()).items()}
+    t = {
+        key: value if key == "random_blocks" else np.array(value) for key, value in json.loads(path.read_text()).items()
+    }
     t["random"] = [list(t["rows2"]).index(block["rows"][0]) for block in t["random_blocks"]]
     return {**t, "scenarios": sample(t, round(1000 * scale), np.random.default_rng(variant))}
 
@@ -30,11 +32,20 @@ def _rows(left, right, sense):
 def cvxpy(t):
     import cvxpy as cp
 
-    x, y, random = cp.Variable(len(t["c"]), name="x", nonneg=True), cp.Variable(len(t["q"]), nonneg=True), cp.Parameter(len(t["random"]))
+    x, y, random = (
+        cp.Variable(len(t["c"]), name="x", nonneg=True),
+        cp.Variable(len(t["q"]), nonneg=True),
+        cp.Parameter(len(t["random"])),
+    )
     place = np.eye(len(t["h"]))[:, t["random"]]
     rhs = t["h"] + place @ (random - t["h"][t["random"]])
     rows = _rows(t["A"] @ x, t["b"], t["sense1"]) + _rows(t["T"] @ x + t["W"] @ y, rhs, t["sense2"])
-    return {"program": cp.Problem(cp.Minimize(t["c"] @ x + t["q"] @ y), rows), "decide": [x], "recourse": [y], "uncertain": {NAME: random}}
+    return {
+        "program": cp.Problem(cp.Minimize(t["c"] @ x + t["q"] @ y), rows),
+        "decide": [x],
+        "recourse": [y],
+        "uncertain": {NAME: random},
+    }
 
 
 def pyomo(t):

@@ -42,7 +42,9 @@ class Backtest:
     def table(self) -> pd.DataFrame:
         """`saving` is how much better the model did than each policy, per origin, with a paired error."""
         savings = self.sign * self.values.sub(self.values[OURS], axis=0)
-        table = pd.DataFrame({"value": self.values.mean(), "saving": savings.mean(), "stderr": paired_stderr(savings, self.overlap)})
+        table = pd.DataFrame(
+            {"value": self.values.mean(), "saving": savings.mean(), "stderr": paired_stderr(savings, self.overlap)}
+        )
         table["saving_percent"] = 100 * table["saving"] / table["value"].abs()
         table["stderr_percent"] = 100 * table["stderr"] / table["value"].abs()
         table["infeasible_share"] = np.isinf(self.values).mean()
@@ -77,12 +79,14 @@ class _Plan:
         """From paths x periods x series."""
         if self.actual is _totals:
             values = {"demand": paths.sum(axis=1), "demand_by_period": paths}
-            return Scenarios(values, labels={"demand": like.columns, "demand_by_period": (range(1, self.horizon + 1), like.columns)})
+            return Scenarios(
+                values, labels={"demand": like.columns, "demand_by_period": (range(1, self.horizon + 1), like.columns)}
+            )
         each = [self.actual(pd.DataFrame(path, like.index, like.columns)) for path in paths]
         labels = {name: tuple(value.axes) for name, value in each[0].items() if hasattr(value, "axes")}
         return Scenarios({name: np.array([one[name] for one in each]) for name in each[0]}, labels=labels)
 
-    def __call__(self, task: tuple[pd.DataFrame, pd.DataFrame]) -> dict[str, tuple[float, float, Any]]:
+    def __call__(self, task: tuple[pd.DataFrame, pd.DataFrame]) -> dict[str, tuple[Any, ...]]:
         past, future = task
         results = {OURS: decide(self.problem, fit(self.model(past)), **self.options)}
         for name, baseline in self.baselines.items():
@@ -93,7 +97,7 @@ class _Plan:
         average, found = Average(job.sample(happened), np.ones(1)), {}
         for name, result in results.items():
             shares = job.service.shares(result.x, average)[0] if job.relaxed.events else [np.nan]
-            found[name] = job.sign * job.engine.losses(result.x, average.sample)[0], np.mean(shares), result.decision
+            found[name] = (job.sign * job.engine.losses(result.x, average.sample)[0], np.mean(shares), result.decision)
         return found
 
 
@@ -136,7 +140,9 @@ def backtest(
     plan = _Plan(problem, model, baselines, actual, horizon, kept.season, {"method": method, **options})
     answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))
     done = {origin: found for origin, found in answers.items() if not isinstance(found, Exception)}
-    values, service, decisions = ({origin: {n: each[k] for n, each in found.items()} for origin, found in done.items()} for k in range(3))
+    values, service, decisions = (
+        {origin: {n: each[k] for n, each in found.items()} for origin, found in done.items()} for k in range(3)
+    )
     failures = {origin: str(error) for origin, error in answers.items() if origin not in done}
     overlap = int(np.ceil(horizon / np.diff(starts).min(initial=horizon))) - 1
     frames = (pd.DataFrame.from_dict(rows, orient="index").rename_axis("origin") for rows in (values, service))
@@ -147,12 +153,15 @@ def _starts(table: pd.DataFrame, origins: Any, horizon: int) -> np.ndarray:
     """Positions of the origins. One whose horizon is wholly closed has nothing to judge."""
     is_open = table.notna().any(axis=1).to_numpy()
     if np.isscalar(origins):
-        starts = np.arange(len(table) - horizon, 1, -horizon)
-        starts = np.array([s for s in starts if is_open[s : s + horizon].any()][: whole_number("origins", origins)], dtype=int)
-        if len(starts) < origins:
-            raise DataError(f"The history has room for {len(starts)} origins, not {origins}. Ask for fewer.")
-        return starts[::-1]
+        count = whole_number("origins", origins)
+        latest = [s for s in range(len(table) - horizon, 1, -horizon) if is_open[s : s + horizon].any()]
+        if len(latest) < count:
+            raise DataError(f"The history has room for {len(latest)} origins, not {count}. Ask for fewer.")
+        return np.array(latest[:count][::-1])
     starts = table.index.get_indexer(dated(pd.Index(origins), "`origins`"))
     if (wrong := (starts < 2) | (starts > len(table) - horizon)).any() or not len(starts):
-        raise DataError(f"The origins {listing(pd.Index(origins)[wrong])} need two periods of history before them, and the horizon after.")
+        raise DataError(
+            f"The origins {listing(pd.Index(origins)[wrong])} need two periods of history before them, "
+            "and the horizon after."
+        )
     return np.array([start for start in np.unique(starts) if is_open[start : start + horizon].any()])

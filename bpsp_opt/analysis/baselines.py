@@ -43,7 +43,9 @@ def point_forecast(past: Array, horizon: int, season: int) -> Array:
 def smoothing(past: Array, horizon: int, season: int) -> Array:
     """Normal errors around the smoothed forecast: in a newsvendor, the textbook safety stock."""
     forecast, sd = _smoothed(past, horizon, season)
-    scores = ndtri(uniforms(PATHS, forecast.size, np.random.default_rng(0), centred=True)).reshape(PATHS, *forecast.shape)
+    scores = ndtri(uniforms(PATHS, forecast.size, np.random.default_rng(0), centred=True)).reshape(
+        PATHS, *forecast.shape
+    )
     return np.maximum(forecast + sd * scores, 0)
 
 

@@ -9,12 +9,12 @@ from bpsp_opt.arrays import MAX_SCENARIOS, Array, quietly
 from bpsp_opt.errors import InfeasibleError, number_between, whole_number
 from bpsp_opt.methods.assessment import Assessment, assess
 from bpsp_opt.methods.job import Batch, Job, Source
-from bpsp_opt.report import Report, Reported, estimate, number
-from bpsp_opt.methods.summary import service_rows
-from bpsp_opt.program.risk import CVaR
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import Sampler
+from bpsp_opt.methods.summary import service_rows
 from bpsp_opt.program.problem import Problem
+from bpsp_opt.program.risk import CVaR
+from bpsp_opt.report import Report, Reported, estimate, number
 from bpsp_opt.scenarios import Scenarios
 
 
@@ -61,7 +61,10 @@ class Evaluation(Reported):
         if self.infeasible_share:
             rows += [("Infeasible in", f"{100 * self.infeasible_share:.3g}% of them")]
         else:
-            rows += [("Mean of the worst 5%", number(self.cvar(0.95))), ("Standard deviation", number(np.sqrt(self.variance)))]
+            rows += [
+                ("Mean of the worst 5%", number(self.cvar(0.95))),
+                ("Standard deviation", number(np.sqrt(self.variance))),
+            ]
         return Report("Evaluation of a decision", [rows, service_rows(self.constraints)])
 
 
@@ -82,7 +85,9 @@ def batches_of(job: Job, source: Source, n_scenarios: int | None, seed: int) -> 
     return sampler.fresh(whole_number("n_scenarios", n_scenarios, 16, MAX_SCENARIOS))
 
 
-def evaluate(problem: Problem, decision: Any, source: Source, n_scenarios: int | None = None, seed: int = 0) -> Evaluation:
+def evaluate(
+    problem: Problem, decision: Any, source: Source, n_scenarios: int | None = None, seed: int = 0
+) -> Evaluation:
     """`decision` is a result, or a dict like `result.decision`. The program is left as it is."""
     job = Job(problem, source)
     return Evaluation(job, assess(job, checked_decision(job, decision), batches_of(job, source, n_scenarios, seed)))

@@ -3,6 +3,7 @@
 The theory bounds these gaps by constants that cannot be computed. They are measured here instead.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from scipy.special import logsumexp, stdtrit
 
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, number_between
-from bpsp_opt.inference.beliefs import Particles
+from bpsp_opt.inference.beliefs import Belief, Particles
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Job
 from bpsp_opt.methods.result import Result
@@ -37,7 +38,11 @@ def knowing_the_latents(sampler: Sampler, x: Array) -> Informed:
     job, predictive = copy(sampler.job), sampler.predictive
     job.levels = None  # a level then holds under each truth's own outcomes
     inner = sampler.affordable(0.02, 64, 512, solving=True) if predictive.outcome_width else 1
-    count = power_of_two(sampler.affordable(8, 64, 1 << 20, solving=True) / (inner + 16), 32, 512) if predictive.belief.width else 1
+    count = (
+        power_of_two(sampler.affordable(8, 64, 1 << 20, solving=True) / (inner + 16), 32, 512)
+        if predictive.belief.width
+        else 1
+    )
     rng = generator(sampler.seed, BOUNDING)
     latents, rows = predictive.belief.latents(uniforms(count, predictive.belief.width, rng, centred=True)), []
     with progress("Solving for each truth", count) as step:
@@ -73,7 +78,8 @@ class Gap(Reported):
         count = 16 if n <= self._sampler.affordable(0.3, 1, solving=True) else 8
         gaps, optima = [], []
         # Independent sets of draws put the refinement's own error into the spread.
-        for i, own in enumerate(belief.independent(count) if isinstance(belief, Particles) else [belief] * count):
+        beliefs: Sequence[Belief] = belief.independent(count) if isinstance(belief, Particles) else [belief] * count
+        for i, own in enumerate(beliefs):
             batch = Sampler(job, self._exact.holding(own, "replicate"), self._seed).independent(n, BOUNDING, i)
             solution = job.decide(batch, x)
             optima.append(job.value(solution.x, batch) - solution.gap)
@@ -126,7 +132,9 @@ class Gap(Reported):
     @cached_property
     def _around_the_optimum(self) -> tuple[float, float]:
         job, x = self._job, self._result.x
-        batch = self._sampler.for_solving(max(len(self._result.scenarios), self._sampler.affordable(0.1, 64, 16384, solving=True)))
+        batch = self._sampler.for_solving(
+            max(len(self._result.scenarios), self._sampler.affordable(0.1, 64, 16384, solving=True))
+        )
         best = job.decide(batch, x).x
         least = job.value(best, batch)
         # Between feasible decisions lie only feasible ones, unless some are integers.
@@ -135,7 +143,9 @@ class Gap(Reported):
         probes = np.array([best + share * (other - best) for other in (x, *others) for share in shares])
         distances = np.linalg.norm(probes - best, axis=1)
         far = distances > 0.25 * np.median(distances)  # nearer than that, the sample's kinks are all there is
-        growth = [(job.value(probe, batch) - least) / distance**2 for probe, distance in zip(probes[far], distances[far])]
+        growth = [
+            (job.value(probe, batch) - least) / distance**2 for probe, distance in zip(probes[far], distances[far])
+        ]
         is_tie = job.value(x, batch) - least <= 1e-9 * abs(least)
         return 0.0 if is_tie else float(np.linalg.norm(x - best)), max(0.0, min(growth, default=np.inf))
 
@@ -161,7 +171,8 @@ class Gap(Reported):
         if fitted is None or fitted.log_ratios is None:
             return np.nan, None
         ratios = fitted.log_ratios
-        return fitted.elbo, float(logsumexp(2 * ratios) - np.log(len(ratios))) / 2 if fitted.khat < TRUSTED_KHAT else None
+        upper = float(logsumexp(2 * ratios) - np.log(len(ratios))) / 2
+        return fitted.elbo, upper if fitted.khat < TRUSTED_KHAT else None
 
     @property
     def kl(self) -> float | None:
@@ -171,11 +182,13 @@ class Gap(Reported):
 
     def report(self) -> Report:
         percent, (low, high) = f"{100 * self.level:g}%", self.evidence
+        extra = f"about {number(self.bayes_estimate)}; at most {number(self.bayes)} with {percent} confidence"
+        radius = f"growth {number(self.growth)}, so a radius of {number(self.radius)}"
         against_bayes = [
             ("Against the Bayes decision", ""),
-            ("  extra expected loss", f"about {number(self.bayes_estimate)}; at most {number(self.bayes)} with {percent} confidence"),
+            ("  extra expected loss", extra),
             ("  distance in value", number(self.value_distance)),
-            ("  distance in decision", f"{number(self.decision_distance)} (growth {number(self.growth)}, so a radius of {number(self.radius)})"),
+            ("  distance in decision", f"{number(self.decision_distance)} ({radius})"),
         ]
         against_truth = [
             (f"Against the truth, with probability {percent}", ""),
@@ -183,12 +196,18 @@ class Gap(Reported):
             ("  distance in value", f"under {number(self.true_value_distance)}"),
             ("  distance in decision", f"under {number(self.true_decision_distance)}"),
         ]
-        bracket = f"at least {number(low)}" + ("; k-hat is too high for an upper bound" if high is None else f", at most {number(high)}")
-        fit = [("Log evidence", bracket)] * bool(np.isfinite(low)) + [("KL(q, posterior)", f"at most {number(self.kl or 0)}")] * (high is not None)
+        fit = []
+        if np.isfinite(low):
+            upper = "; k-hat is too high for an upper bound" if high is None else f", at most {number(high)}"
+            fit.append(("Log evidence", f"at least {number(low)}{upper}"))
+        if self.kl is not None:
+            fit.append(("KL(q, posterior)", f"at most {number(self.kl)}"))
         return Report("Optimality gap", [against_bayes, against_truth, fit])
 
 
 def optimality_gap(result: Result, level: float = 0.95, seed: int = 0) -> Gap:
     if not isinstance(result, Result) or result.posterior is None:
-        raise ModelError("optimality_gap takes a result solved on a posterior. On Scenarios, a result is already exact.")
+        raise ModelError(
+            "optimality_gap takes a result solved on a posterior. On Scenarios, a result is already exact."
+        )
     return Gap(result, number_between("level", level, 0, 1), seed)

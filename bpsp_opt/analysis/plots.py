@@ -44,16 +44,20 @@ def _dates_below(ax: Any) -> None:
     ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
 
-def fan(source: Source, history: pd.DataFrame, series: Any = None, name: str = "demand_by_period", ax: Any = None) -> Any:
+def fan(
+    source: Source, history: pd.DataFrame, series: Any = None, name: str = "demand_by_period", ax: Any = None
+) -> Any:
     """One series' history (by default, the total), and the predictive's 50% and 90% bands after it."""
     kept, ax = History(history), ax or _new_axes()
     scenarios = source.scenarios(1024) if isinstance(source, Posterior) else source
-    paths, columns = scenarios[name].reshape(len(scenarios), -1, kept.table.shape[1]), scenarios.labels[name][-1]
+    paths, columns = (scenarios[name].reshape(len(scenarios), -1, kept.table.shape[1]), scenarios.labels[name][-1])
     columns = kept.table.columns if columns is None else columns
     if series is not None and series not in columns:
         raise DataError(f"There is no series {series!r}. There are {listing(columns)}.")
     paths = paths.sum(axis=2) if series is None else paths[..., columns.get_loc(series)]
-    past = (kept.table.sum(axis=1, min_count=1) if series is None else kept.table[series]).iloc[-max(56, 4 * paths.shape[1]) :]
+    past = (kept.table.sum(axis=1, min_count=1) if series is None else kept.table[series]).iloc[
+        -max(56, 4 * paths.shape[1]) :
+    ]
     bands = np.quantile(paths, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0, weights=scenarios.weights, method="inverted_cdf")
     future = kept.following(paths.shape[1])
     ax.plot(past.index, past, ".-", color="0.25", linewidth=0.8, label="history")
@@ -70,10 +74,20 @@ def fan(source: Source, history: pd.DataFrame, series: Any = None, name: str = "
 
 def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
     """The objective's distribution over scenarios, between its 0.1% and 99.9% quantiles."""
-    judged, ax = Evaluation(judged.job, judged.assessment) if isinstance(judged, Result) else judged, ax or _new_axes()
+    judged, ax = (
+        Evaluation(judged.job, judged.assessment) if isinstance(judged, Result) else judged,
+        ax or _new_axes(),
+    )
     finite = np.isfinite(judged.values)
     values, weights = judged.values[finite], judged.weights[finite]
-    ax.hist(values, 50, np.quantile(values, [0.001, 0.999]) if finite.any() else None, weights=weights, color="C0", alpha=0.6)
+    ax.hist(
+        values,
+        50,
+        np.quantile(values, [0.001, 0.999]) if finite.any() else None,
+        weights=weights,
+        color="C0",
+        alpha=0.6,
+    )
     if finite.all():
         ax.axvline(judged.mean, color="0.2", label="mean")
         ax.axvline(judged.cvar(0.95), color="C3", linestyle="--", label="mean of the worst 5%")
@@ -83,7 +97,9 @@ def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
 def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
     """`compare`'s gaps, with two paired standard errors."""
     ax, shown = ax or _new_axes(), table[np.isfinite(table["gap"])].sort_values("gap", ascending=False)
-    bars = ax.barh([_text(name) for name in shown.index], shown["gap"], xerr=2 * shown["gap_stderr"], color="C0", alpha=0.7)
+    bars = ax.barh(
+        [_text(name) for name in shown.index], shown["gap"], xerr=2 * shown["gap_stderr"], color="C0", alpha=0.7
+    )
     ax.bar_label(bars, fmt="%.3g", padding=4)
     ax.margins(x=0.12)
     return _finished(ax, xlabel="worse than the best decision by")
@@ -114,7 +130,13 @@ def iterations(result: Result, ax: Any = None) -> Any:
     ax, history = ax or _new_axes(), result.history
     ax.plot(history["step"], history["objective"], "o-", label="at this decision")
     if "promised" in history:
-        ax.plot(history["step"] + 1, history["objective"] - history["promised"], "x", color="C1", label="promised by the step to it")
+        ax.plot(
+            history["step"] + 1,
+            history["objective"] - history["promised"],
+            "x",
+            color="C1",
+            label="promised by the step to it",
+        )
     ax.set_xticks(history["step"])
     return _finished(ax, xlabel="step", ylabel="min-max objective (nats)")
 
@@ -124,7 +146,16 @@ def study(result: Study, axes: Any = None) -> Any:
     axes, rates = _new_axes(len(GAPS)) if axes is None else axes, result.rates
     for ax, gap in zip(axes, GAPS):
         for method, table in result.table.groupby("method"):
-            label = _text(f"{method}: {rates.loc[method, gap]:.2f} \N{PLUS-MINUS SIGN} {rates.loc[method, gap + '_stderr']:.2f}")
-            ax.errorbar(table.index.get_level_values("size"), table[gap], 2 * table[f"{gap}_stderr"], fmt="o-", markersize=3, label=label)
+            label = _text(
+                f"{method}: {rates.loc[method, gap]:.2f} \N{PLUS-MINUS SIGN} {rates.loc[method, gap + '_stderr']:.2f}"
+            )
+            ax.errorbar(
+                table.index.get_level_values("size"),
+                table[gap],
+                2 * table[f"{gap}_stderr"],
+                fmt="o-",
+                markersize=3,
+                label=label,
+            )
         _finished(ax, xscale="log", yscale="log", xlabel="sample size", title=gap.replace("_", " "))
     return axes

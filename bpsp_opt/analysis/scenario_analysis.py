@@ -43,7 +43,9 @@ def at_the_mean(scenarios: Scenarios) -> Scenarios:
 def plug_in(posterior: Posterior) -> Posterior:
     """The latents taken as known, at their posterior means."""
     draws = posterior.belief.latents(uniforms(512, posterior.belief.width, generator(0), centred=True))
-    return posterior.holding(Particles({name: x.mean(axis=0, keepdims=True) for name, x in draws.items()}, np.ones(1)), "plug-in")
+    return posterior.holding(
+        Particles({name: x.mean(axis=0, keepdims=True) for name, x in draws.items()}, np.ones(1)), "plug-in"
+    )
 
 
 def _usual_decisions(problem: Problem, job: Job, source: Source, seed: int) -> dict[str, Any]:
@@ -62,7 +64,9 @@ def _usual_decisions(problem: Problem, job: Job, source: Source, seed: int) -> d
 
 
 @quietly
-def compare(problem: Problem, source: Source, decisions: Mapping[str, Any] | None = None, seed: int = 0) -> pd.DataFrame:
+def compare(
+    problem: Problem, source: Source, decisions: Mapping[str, Any] | None = None, seed: int = 0
+) -> pd.DataFrame:
     """One row per named decision. `gap` is how much worse than the best it is, with a paired error.
 
     By default: each method, the plug-in and the mean-value decision. They are judged under `source` as it
@@ -73,7 +77,10 @@ def compare(problem: Problem, source: Source, decisions: Mapping[str, Any] | Non
         decisions = _usual_decisions(problem, job, source, seed)
     if not isinstance(decisions, Mapping) or not decisions:
         raise ModelError("`decisions` must be a dict from names to results or decisions.")
-    assessments = {name: assess(job, checked_decision(job, d), batches_of(job, source, None, seed)) for name, d in decisions.items()}
+    assessments = {
+        name: assess(job, checked_decision(job, d), batches_of(job, source, None, seed))
+        for name, d in decisions.items()
+    }
     best = min(assessments.values(), key=lambda each: each.replicates.mean())
     rows = {}
     for name, each in assessments.items():
@@ -98,14 +105,21 @@ class Information(Reported):
     evppi: float | None
 
     def report(self) -> Report:
-        rows = [("Knowing the outcome (EVPI)", number(self.evpi)), ("Planning for uncertainty, not for the mean (VSS)", number(self.vss))]
-        return Report("The value of", [rows + [("Knowing the latents: the most that data can add (EVPPI)", number(self.evppi or 0))] * (self.evppi is not None)])
+        rows = [
+            ("Knowing the outcome (EVPI)", number(self.evpi)),
+            ("Planning for uncertainty, not for the mean (VSS)", number(self.vss)),
+        ]
+        if self.evppi is not None:
+            rows.append(("Knowing the latents: the most that data can add (EVPPI)", number(self.evppi)))
+        return Report("The value of", [rows])
 
 
 def value_of_information(problem: Problem, source: Source, seed: int = 0) -> Information:
     job = Job(problem, source)
     if job.relaxed:
-        raise ModelError("With `relax`, one scenario has no optimum of its own, so the value of information is undefined.")
+        raise ModelError(
+            "With `relax`, one scenario has no optimum of its own, so the value of information is undefined."
+        )
     batch: Batch = job.batch(_scenarios(job, source, seed))
     x = job.decide(batch).x
     value, foreseen = job.value(x, batch), job.engine.foresight.losses(np.zeros(0), batch.sample)
@@ -128,11 +142,16 @@ def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[flo
     is_level = isinstance(parameter, Chance)
     if is_level and not any(parameter is item for item in problem.relax):
         raise ModelError("The Chance to sweep must be the very object that is in the problem's `relax`.")
-    is_param = getattr(getattr(parameter, "ctype", None), "__name__", type(parameter).__name__) in ("Param", "Parameter")
+    is_param = getattr(getattr(parameter, "ctype", None), "__name__", type(parameter).__name__) in (
+        "Param",
+        "Parameter",
+    )
     if not is_level and not (language_of(parameter) == problem.language and is_param and hasattr(parameter, "value")):
         raise ModelError("sweep takes one mutable Param (or one entry of it), a cvxpy.Parameter, or a bp.Chance.")
     if not is_level and problem.language == "pyomo" and not parameter.parent_component().mutable:
-        raise ModelError(f"The Param {parameter.name!r} is not mutable, so a sweep would change nothing. Declare mutable=True.")
+        raise ModelError(
+            f"The Param {parameter.name!r} is not mutable, so a sweep would change nothing. Declare mutable=True."
+        )
     rows, before = {}, None if is_level else parameter.value
     try:
         for value in values:

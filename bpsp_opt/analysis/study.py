@@ -42,7 +42,7 @@ class Study:
     @quietly
     def rates(self) -> pd.DataFrame:
         """The slope of log gap on log size, and its standard error. Theory gives -1/2, -1/2 and -1."""
-        rows: dict[str, dict[str, float]] = {}
+        rows: dict[str, dict[str, Any]] = {}
         for method, table in self.table.groupby("method"):
             sizes = np.log(table.index.get_level_values("size").to_numpy(dtype=float))
             leverage = (sizes - sizes.mean()) / np.sum((sizes - sizes.mean()) ** 2)
@@ -53,11 +53,19 @@ class Study:
 
     def __repr__(self) -> str:
         failed = f"\n{len(self.failures)} runs failed: see .failures" if len(self.failures) else ""
-        return f"{self.table.to_string(float_format='{:.3g}'.format)}\n\nRates\n{self.rates.round(2).to_string()}{failed}"
+        return (
+            f"{self.table.to_string(float_format='{:.3g}'.format)}\n\nRates\n{self.rates.round(2).to_string()}{failed}"
+        )
 
 
 def _replicate(
-    problem: Problem, simulate: Callable[..., Any], build: Callable[..., Model], methods: Any, n_scenarios: int | None, seed: int, task: tuple[int, int]
+    problem: Problem,
+    simulate: Callable[..., Any],
+    build: Callable[..., Model],
+    methods: Any,
+    n_scenarios: int | None,
+    seed: int,
+    task: tuple[int, int],
 ) -> dict[str, Any]:
     """By method: the decision and its reported value, or the error."""
     rng = generator(seed, *task)
@@ -92,9 +100,13 @@ def study(
     """
     if not isinstance(methods, Mapping):
         if unknown := set(methods) - set(METHODS):
-            raise ModelError(f"The methods {sorted(unknown)} are unknown. Use {list(METHODS)}, or a dict of (family, method).")
+            raise ModelError(
+                f"The methods {sorted(unknown)} are unknown. Use {list(METHODS)}, or a dict of (family, method)."
+            )
         methods = {name: METHODS[name] for name in methods}
-    tasks = [(whole_number("A size", n), r) for n in sizes for r in range(whole_number("replications", replications, 2))]
+    tasks = [
+        (whole_number("A size", n), r) for n in sizes for r in range(whole_number("replications", replications, 2))
+    ]
     job = Job(problem, truth)
     if isinstance(truth, Scenarios):
         batch = job.batch(truth)

@@ -9,7 +9,9 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.progress import progress
 
 
-def run_all(function: Callable[[Any], Any], tasks: Sequence[Any], executor: Executor | None, description: str) -> list[Any]:
+def run_all(
+    function: Callable[[Any], Any], tasks: Sequence[Any], executor: Executor | None, description: str
+) -> list[Any]:
     """Each task's result, or the exception that it raised: one failure loses no other's work."""
     if executor is None:
         calls: list[Callable[[], Any]] = [partial(function, task) for task in tasks]

@@ -56,7 +56,7 @@ def _reshaped(density: Density, q: FullRank, precision: Array, spread: Array = N
     if spread is not None:
         sizes, axes = np.linalg.eigh(spread)
         root = root @ root.T @ axes * np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1] + 1e-300))
-    lower = np.linalg.qr((q.factor @ root).T, mode="r").T
+    lower = np.linalg.qr((q.factor @ root).T).R.T
     return FullRank(q.mean, lower * np.sign(np.diag(lower)))
 
 

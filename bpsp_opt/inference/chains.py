@@ -6,8 +6,8 @@ from scipy.special import chdtri
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import SolverError
 from bpsp_opt.inference import hmc
-from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.density import Density
 from bpsp_opt.progress import progress
 
@@ -15,6 +15,7 @@ BUDGET = 3e10  # numbers computed: a few minutes
 OVERHEAD = 1e5  # the same for one call of the density, however small
 KEPT_VALUES = 1 << 25
 ROUNDS = 12
+EFFORT = 2**30  # effective draws x dimensions^2 x numbers per evaluation
 
 
 class Chains:
@@ -22,8 +23,10 @@ class Chains:
 
     def __init__(self, density: Density, modes: list[Family], rng: np.random.Generator) -> None:
         self.density, self.modes, self.rng = density, modes, rng
-        self.count = power_of_two(2**17 / density.work, 8, 256)
-        self.wanted = float(np.clip(2**22 / density.work, 100, 6000))
+        self.wanted = float(
+            np.clip(EFFORT / density.work / density.dim**2, np.clip(2**21 / density.work, 100, 400), 6000)
+        )
+        self.count = power_of_two(min(2**17 / density.work, self.wanted / 12), 8, 256)
         q = modes[0]
         starts = [mode.draw(rng.standard_normal((self.count, mode.width))) for mode in modes]
         shape = Preconditioner.at(density, np.array([starts[0][0], 2 * q.mean - starts[0][0]]), q.sd, rng)
@@ -51,7 +54,11 @@ class Chains:
         chart = Density(self.density.model, standardised=True)
         if chart.standardised and len(self.kernels) == 1:
             there = chart.unconstrain(self.density.constrain(draws))
-            self.kernels.append(hmc.Kernel(chart, Preconditioner.at(chart, there[:: len(there) // 2], there.std(axis=0) + 1e-12, self.rng)))
+            self.kernels.append(
+                hmc.Kernel(
+                    chart, Preconditioner.at(chart, there[:: len(there) // 2], there.std(axis=0) + 1e-12, self.rng)
+                )
+            )
 
     def _retune(self, draws: Array) -> None:
         draws = draws.reshape(-1, self.density.dim)
@@ -76,7 +83,7 @@ class Chains:
     @quietly
     def run(self) -> Array:
         """Iterations x chains x coordinates."""
-        length = max(20, int(1.5 * self.wanted / self.count))
+        length = max(20, int(1.6 * self.wanted / self.count))
         with progress("Sampling") as self.tick:
             if self.count >= 128:  # a pilot costs little, and q's shape may be far off
                 self._retune(np.array([self._sweep(1.0) for _ in range(24)])[8:])
@@ -85,14 +92,20 @@ class Chains:
                     self._sweep(2 / np.sqrt(1 + i))
                 for kernel in self.kernels:
                     kernel.moves = kernel.divergences = 0
+                self.thinning = int(np.ceil(length * self.z.size / (KEPT_VALUES / 3)))
                 draws = self._sample(length)
                 shortfall, worst = self._shortfall(draws)
-                if 1 < shortfall < 2.5:  # mixing well enough: only more is needed
-                    draws = np.concatenate([draws, *(self._sample(length) for _ in range(int(shortfall)))])
+                while 1 < shortfall < 2.5 and len(draws) * self.thinning < 3 * length:  # it mixes: only more is needed
+                    draws = np.concatenate(
+                        [
+                            draws,
+                            self._sample(int(min(len(draws) * self.thinning * 1.3 * (shortfall - 0.8), 2 * length))),
+                        ]
+                    )
                     shortfall, worst = self._shortfall(draws)
                 # One chart without divergences covers what another cannot reach.
-                diverging = min(kernel.divergences / kernel.moves for kernel in self.kernels) > (0.01 if round_ < 2 else 0.1)
-                if shortfall <= 1 and not diverging:
+                diverged = min(kernel.divergences / kernel.moves for kernel in self.kernels)
+                if shortfall <= 1 and diverged <= (0.01 if round_ < 2 else 0.1):
                     return draws
                 if self._spent() > BUDGET / 2:
                     break
@@ -100,12 +113,11 @@ class Chains:
                 length = int(length * np.clip(shortfall, 1, 2))
         raise SolverError(
             f"The chains did not mix in {self.density.coordinate_name(worst)!r} (an effective sample of "
-            f"{self.wanted / shortfall:.0f}, where {self.wanted:.0f} is needed; {100 * min(k.divergences / k.moves for k in self.kernels):.1f}% of "
-            "moves diverged). Give it a tighter prior, remove what the data cannot tell apart, or put a "
+            f"{self.wanted / shortfall:.0f}, where {self.wanted:.0f} is needed; {diverged:.1%} of moves diverged). "
+            "Give it a tighter prior, remove what the data cannot tell apart, or put a "
             "hierarchy's members as mean + scale x standard normal. To decide under q as it is, use method='nvb'."
         )
 
     def _sample(self, length: int) -> Array:
         """Thinned where all of it would not fit in memory."""
-        every = int(np.ceil(length * self.z.size / (KEPT_VALUES / 3)))
-        return np.array([z for i, z in enumerate(self._sweep(0.0) for _ in range(length)) if i % every == 0])
+        return np.array([z for i, z in enumerate(self._sweep(0.0) for _ in range(length)) if i % self.thinning == 0])

@@ -48,7 +48,10 @@ class Check(Reported):
 
     def report(self) -> Report:
         rows = [
-            (f"{name}: {test}", f"{'FAILS' if row.advice else 'fine '}  {row.observed:.3g} against {row.expected:.3g} expected")
+            (
+                f"{name}: {test}",
+                f"{'FAILS' if row.advice else 'fine '}  {row.observed:.3g} against {row.expected:.3g} expected",
+            )
             for (name, test), row in self.table.iterrows()
         ]
         notes = [f"{name}: {advice}" for (name, _), advice in self.table["advice"].items() if advice]
@@ -104,4 +107,8 @@ def _statistics(density: Density, seen: Data, z: Array, rng: np.random.Generator
         found.append(pair)
     table = np.array(found)
     wanted = [test for test in ADVICE if test != "zeros" or table[:, :, 1].any()]
-    return {test: (table[:, 0, k], table[:, 1, k]) for k, test in enumerate(ADVICE) if test in wanted and np.isfinite(table[:, :, k]).any()}
+    return {
+        test: (table[:, 0, k], table[:, 1, k])
+        for k, test in enumerate(ADVICE)
+        if test in wanted and np.isfinite(table[:, :, k]).any()
+    }

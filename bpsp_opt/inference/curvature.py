@@ -47,6 +47,8 @@ def row_scores(density: Density, seen: Observation, at: Array, factor: Array) ->
     size = seen.values.size if isinstance(seen, Data) else seen.terms[0].size
     parts = []
     for part in chunks(len(at), size):
-        ahead, behind = (cell_log_likelihoods(density, seen, at + s * factor.T[part]).sum(axis=2) for s in (STEP, -STEP))
+        ahead, behind = (
+            cell_log_likelihoods(density, seen, at + s * factor.T[part]).sum(axis=2) for s in (STEP, -STEP)
+        )
         parts.append((ahead - behind) / (2 * STEP))
     return np.concatenate(parts).T

@@ -1,6 +1,7 @@
 """`fit`: from a model to a posterior."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -56,8 +57,9 @@ def fit(model: Model, family: str = "auto", seed: int = 0) -> Posterior:
 
 
 def _best_tails(density: Density, gaussian: elbo.Optimum, rng: np.random.Generator) -> elbo.Optimum:
-    fits, start = [], gaussian.q
+    fits: list[elbo.Optimum] = []
+    start: Any = gaussian.q
     for df in (30.0, 10.0, 5.0, 3.0):
         with suppress(*[Error] * bool(fits)):  # heavier tails may overflow where lighter ones did not
-            fits.append(elbo.maximise(density, StudentT(start.mean, start.factor, df), rng))  # type: ignore[attr-defined]
+            fits.append(elbo.maximise(density, StudentT(start.mean, start.factor, df), rng))
     return max(fits, key=lambda optimum: optimum.summit.value)

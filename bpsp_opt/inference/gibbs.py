@@ -40,9 +40,13 @@ def calibrated(model: Model, rng: np.random.Generator) -> Model:
             for loss in wanted:
                 scale = np.std(curvature.cell_log_likelihoods(Density(model), loss, mean[None]))
                 rates[loss.name] = 1 / scale if 0 < scale < np.inf else 1.0
-        model = model.observing([replace(seen, weight=rates.get(seen.name, seen.weight)) for seen in model.observations])
+        model = model.observing(
+            [replace(seen, weight=rates.get(seen.name, seen.weight)) for seen in model.observations]
+        )
         density = Density(model)
-        q = elbo.maximise(density, elbo.widened(elbo.rough_fit(density, rng), "fullrank", rng), np.random.default_rng(0)).q
+        q = elbo.maximise(
+            density, elbo.widened(elbo.rough_fit(density, rng), "fullrank", rng), np.random.default_rng(0)
+        ).q
         mean = q.mean
         if round_ >= 2:
             changes = {loss.name: _rate(model, loss, q) / rates[loss.name] for loss in wanted}  # type: ignore[arg-type]

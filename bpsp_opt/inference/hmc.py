@@ -72,4 +72,4 @@ def effective_sizes(draws: Array) -> Array:
     for values in (centred, np.abs(centred)):
         means = values.reshape(2, half, *draws.shape[1:]).mean(axis=1).reshape(-1, draws.shape[2])
         sizes.append(len(means) * values.var(axis=(0, 1)) / means.var(axis=0, ddof=1))
-    return np.nan_to_num(np.minimum(*sizes))
+    return np.nan_to_num(np.minimum(sizes[0], 1.75 * sizes[1]))  # a spread is known that much better than a mean

@@ -11,11 +11,11 @@ import pandas as pd
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, whole_number
 from bpsp_opt.inference import checks, elbo, importance, refine
-from bpsp_opt.model.density import Density
 from bpsp_opt.inference.beliefs import Belief, Parametric, PointMass
 from bpsp_opt.inference.elbo import Optimum
 from bpsp_opt.inference.foreign import foreign_draws
 from bpsp_opt.inference.predictive import Predictive
+from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.sampling import generator
 from bpsp_opt.scenarios import Scenarios
@@ -49,7 +49,7 @@ class Posterior:
     def draws(self, n: int, seed: int = 0) -> dict[str, Array]:
         """Each latent's name to `n` equally weighted draws, on axis 0. Derived latents are included."""
         names = [name for name, node in self.model.named.items() if not node.op.is_outcome]
-        sample = self._sample(names, n, seed) if names else {}
+        sample: Any = self._sample(names, n, seed) if names else {}
         return {name: np.array(sample[name]) for name in names}
 
     def scenarios(self, n: int, seed: int = 0) -> Scenarios:

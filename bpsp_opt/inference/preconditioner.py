@@ -56,10 +56,17 @@ class Preconditioner:
         """From the curvature averaged over some points."""
         border, blocks = _layout(density)
         # One direction probes an entry of all series at once. Random signs average out any cross-talk.
-        directions, signs = np.zeros((len(border) + len(blocks), density.dim)), rng.choice([-1.0, 1.0], blocks.shape[1])
+        directions, signs = (
+            np.zeros((len(border) + len(blocks), density.dim)),
+            rng.choice([-1.0, 1.0], blocks.shape[1]),
+        )
         directions[np.arange(len(border)), border] = 1
         directions[len(border) + np.arange(len(blocks))[:, None], blocks] = signs
-        products = [times_curvature(density, point, directions * sd, central=False) * sd for point in points] if len(directions) else [directions]
+        products = (
+            [times_curvature(density, point, directions * sd, central=False) * sd for point in points]
+            if len(directions)
+            else [directions]
+        )
         across, within = np.split(np.nan_to_num(np.mean(products, axis=0)), [len(border)])
         roots = _inverse_root((within[:, blocks] * signs).transpose(2, 0, 1))
         half = np.einsum("jki,gkj->gij", roots, across[:, blocks])

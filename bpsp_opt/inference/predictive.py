@@ -38,7 +38,9 @@ class Predictive:
         check_size(n, self.size)
         return uniforms(n, self.width, rng, centred)
 
-    def nested_points(self, draws: int, repeats: int, rng: np.random.Generator, centred: bool = True) -> tuple[Array, Array]:
+    def nested_points(
+        self, draws: int, repeats: int, rng: np.random.Generator, centred: bool = True
+    ) -> tuple[Array, Array]:
         """Points for an even number of draws of the latents, and `repeats` stratified outcomes for each."""
         check_size(draws * repeats, self.size)
         outer = uniforms(draws, self.belief.width, rng, centred)

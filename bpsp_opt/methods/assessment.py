@@ -39,7 +39,9 @@ class Assessment:
 @quietly
 def assess(job: Job, x: Array, batches: Iterable[Batch]) -> Assessment:
     """One batch is taken as the whole distribution; several are replicates of a sample from it."""
-    losses, weights, groups, replicates, tables, failure = [], [], [], [], [], None
+    losses: list[Array] = []
+    groups: list[Array] = []
+    weights, replicates, tables, failure = [], [], [], None
     for batch in batches:
         own, table = job.outcome(x, batch)
         replicates.append(job.measured(own, batch.scenarios.weights, batch.groups))
@@ -66,6 +68,7 @@ def _service(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return NO_SERVICE.copy()
     rows = pd.concat(tables).groupby(level=0, sort=False)
     means, errors = rows.mean(), rows.sem().fillna(0.0)
+    means["target"] = means["target"].where(errors["target"] > 1e-12, rows["target"].first())  # a level, to the digit
     return means[["target", "achieved"]].assign(stderr=errors["achieved"], met=means["room"] >= -3 * errors["room"])
 
 

@@ -56,8 +56,12 @@ def _linear_rows(form: Form, rows: Array) -> Form:
         if term.row in rows:
             name, column = Name("nonlinear_part", int(term.row)), form.shape[1]
             moved = [*form.nonlinear[:i], replace(term, row=form.shape[0]), *form.nonlinear[i + 1 :]]
-            form = form.with_columns([name], -np.inf, np.inf).with_terms(Triplets.certain([term.row], column, 1.0, form.features))
-            form = form.with_rows([name], Triplets.certain([0], column, -1.0, form.features), EQUAL, Entries.certain([0.0], form.features))
+            form = form.with_columns([name], -np.inf, np.inf).with_terms(
+                Triplets.certain([term.row], column, 1.0, form.features)
+            )
+            form = form.with_rows(
+                [name], Triplets.certain([0], column, -1.0, form.features), EQUAL, Entries.certain([0.0], form.features)
+            )
             form = replace(form, nonlinear=moved)
     return form
 
@@ -69,15 +73,22 @@ class Relaxed:
         listed = [(item, _rows(reading, item)) for item in relax]
         every = np.concatenate([np.zeros(0, dtype=int), *(rows for _, rows in listed)])
         if len(np.unique(every)) < len(every):
-            raise ModelError("A constraint appears twice in `relax`. To give it two levels, write it twice in the program.")
-        self.events = [event for item, rows in listed if isinstance(item, Chance) for event in _events(reading, item, rows)]
+            raise ModelError(
+                "A constraint appears twice in `relax`. To give it two levels, write it twice in the program."
+            )
+        self.events = [
+            event for item, rows in listed if isinstance(item, Chance) for event in _events(reading, item, rows)
+        ]
         self.tails = {int(row): item.tail for item, rows in listed if isinstance(item, OnAverage) for row in rows}
         self.form = form = _linear_rows(reading.form, every)
         self.kept = np.setdiff1d(np.arange(form.shape[0]), every)
         self.base = form.part(self.kept, np.arange(form.shape[1])) if every.size else form
         if every.size:
-            at_risk = [*(row for event in self.events for row in event.rows), *(r for r, tail in self.tails.items() if tail)]
-            if (equal := [row for row in at_risk if form.sense[row] == EQUAL]):
+            at_risk = [
+                *(row for event in self.events for row in event.rows),
+                *(r for r, tail in self.tails.items() if tail),
+            ]
+            if equal := [row for row in at_risk if form.sense[row] == EQUAL]:
                 raise ModelError(f"{form.row_names[equal[0]]} is an equality. A level or a tail needs an inequality.")
             signs = np.where((form.sense == AT_MOST) & np.isin(np.arange(form.shape[0]), every), -1, 1)
             terms = Triplets(form.matrix.row, form.matrix.column, form.matrix.value.times(signs[form.matrix.row]))
@@ -93,9 +104,11 @@ class Relaxed:
     def with_averages(self, form: Form) -> tuple[Form, Array]:
         """`form`, which extends `base`, with the rows that hold on average; and those rows' numbers in it."""
         plain = np.array([row for row, tail in self.tails.items() if not tail], dtype=int)
-        averaged = list(form.shape[0] + np.arange(len(plain)))
+        averaged = list(range(form.shape[0], form.shape[0] + len(plain)))
         if plain.size:
-            form = form.with_rows([self.form.row_names[i] for i in plain], self.terms(plain), self.form.sense[plain], self.form.rhs[plain])
+            form = form.with_rows(
+                [self.form.row_names[i] for i in plain], self.terms(plain), self.form.sense[plain], self.form.rhs[plain]
+            )
         thresholds = []
         for row, tail in ((row, tail) for row, tail in self.tails.items() if tail):
             # CVaR of the shortfall is at most 0: threshold + excess / (1 - tail), on average.
@@ -103,7 +116,9 @@ class Relaxed:
             form = form.with_columns([Name("threshold", row), Name("excess", row)], [-np.inf, 0], np.inf)
             own = Triplets.certain([0, 0, 1, 1], [n, n + 1] * 2, [1, 1, -1, -1 / (1 - tail)], form.features)
             rhs = Entries.joined(self.form.rhs[[row]], Entries.certain([0.0], form.features))
-            form = form.with_rows([Name("tail_of", row), name], Triplets.joined(self.terms(np.array([row])), own), AT_LEAST, rhs)
+            form = form.with_rows(
+                [Name("tail_of", row), name], Triplets.joined(self.terms(np.array([row])), own), AT_LEAST, rhs
+            )
             averaged.append(m + 1)
             thresholds.append(n)
         if thresholds:  # each is one number for all scenarios, as a decision is
@@ -130,7 +145,9 @@ class Service:
             blocks = structure.row_block[event.rows]
             rows = relaxed.kept[np.isin(structure.row_block[relaxed.kept], blocks)]
             later = np.arange(relaxed.form.decisions, relaxed.form.shape[1])
-            columns = np.append(np.arange(relaxed.form.decisions), later[np.isin(structure.column_block[later], blocks)])
+            columns = np.append(
+                np.arange(relaxed.form.decisions), later[np.isin(structure.column_block[later], blocks)]
+            )
             pair = (self.engine.of(relaxed.form.part(own, columns)) for own in (rows, np.append(rows, event.rows)))
             engines[event] = tuple(pair)
         return engines
@@ -140,7 +157,8 @@ class Service:
 
         Where recourse can meet an event at a price, it does so in the cheapest scenarios, up to the level.
         """
-        sample, weights, met = average.sample, average.weights, {}
+        sample, weights = average.sample, average.weights
+        met: dict[Any, Array] = {}
         extra = np.zeros(len(sample))
         if self._direct:
             left = self.relaxed.terms(self._rows).times(x, len(self._rows)).each(sample.features)
@@ -175,9 +193,15 @@ class Service:
                 terms, sense = engine.original.matrix, engine.original.sense[row]
                 sign = -1 if (terms.value.base[terms.row == row] <= 0).all() else 1
                 room = achieved - target if sense else -abs(achieved - target)
-                rows[str(engine.original.row_names[row])] = sign * target + 0.0, sign * achieved + 0.0, room + 1e-6 * (1 + abs(target))
+                rows[str(engine.original.row_names[row])] = (
+                    sign * target + 0.0,
+                    sign * achieved + 0.0,
+                    room + 1e-6 * (1 + abs(target)),
+                )
         if self.relaxed.events:
             shares, extra = self.shares(x, average)
             losses = losses + extra
-            rows.update({e.name: (e.level, share, share - e.level + 1e-9) for e, share in zip(self.relaxed.events, shares)})
+            rows.update(
+                {e.name: (e.level, share, share - e.level + 1e-9) for e, share in zip(self.relaxed.events, shares)}
+            )
         return losses, pd.DataFrame(list(rows.values()), list(rows), ["target", "achieved", "room"], dtype=float)

@@ -17,7 +17,14 @@ REMEDIES = (
 
 
 def of_decision(
-    engine: Engine, inputs: Inputs, scenarios: Scenarios, sample: Sample, x: Array, losses: Array, share: float, lead: str
+    engine: Engine,
+    inputs: Inputs,
+    scenarios: Scenarios,
+    sample: Sample,
+    x: Array,
+    losses: Array,
+    share: float,
+    lead: str,
 ) -> InfeasibleError:
     """With no `x`, of the scenarios themselves."""
     at = int(np.argmax(losses == np.inf))
@@ -41,7 +48,9 @@ def of_program(engine: Engine, inputs: Inputs, scenarios: Scenarios, sample: Sam
         losses = np.array([np.inf]) if x is None else engine.losses(x, sample)
         lead = lead if x is None else "No one decision suits every scenario: the best for scenario 0 is infeasible"
     weights = scenarios.weights[: len(losses)]
-    return of_decision(engine, inputs, scenarios, sample, x, losses, weights[losses == np.inf].sum() / weights.sum(), lead)
+    return of_decision(
+        engine, inputs, scenarios, sample, x, losses, weights[losses == np.inf].sum() / weights.sum(), lead
+    )
 
 
 def follows_the_extreme(names: list[str]) -> InfeasibleError:

@@ -72,7 +72,9 @@ class Job:
 
     def batch(self, scenarios: Scenarios) -> Batch:
         if self.is_over_latents and scenarios.groups is None:
-            raise DataError("A risk over latents needs a posterior, or Scenarios with `groups`. Or use over='outcomes'.")
+            raise DataError(
+                "A risk over latents needs a posterior, or Scenarios with `groups`. Or use over='outcomes'."
+            )
         groups = group_codes(scenarios.groups) if self.is_over_latents else None
         return Batch(scenarios, self.sample(scenarios), groups)
 
@@ -107,7 +109,9 @@ class Job:
             if self.risk is None:
                 return self._in_own_terms(limits.engine.minimise([average], start, coupling=limits.coupling))
             groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
-            return self._in_own_terms(limits.engine.minimise_risk(Measure(self.risk, average, groups), start, limits.coupling))
+            return self._in_own_terms(
+                limits.engine.minimise_risk(Measure(self.risk, average, groups), start, limits.coupling)
+            )
 
         if not self.relaxed:
             return self._checked(solve(self.limits), batch)
@@ -139,7 +143,9 @@ class Job:
         return solution
 
     def infeasible(self, x: Array, batch: Batch, losses: Array, share: float, lead: str) -> Exception:
-        return infeasibility.of_decision(self.engine, self.inputs, batch.scenarios, batch.sample, x, losses, share, lead)
+        return infeasibility.of_decision(
+            self.engine, self.inputs, batch.scenarios, batch.sample, x, losses, share, lead
+        )
 
     def first_guess(self, batch: Batch) -> Solution:
         """Something to return if time runs out: the decision for a few scenarios, given at least a second."""
@@ -163,4 +169,6 @@ def _guarded(average: Average, guards: Sequence[Sample]) -> Average:
     if not guards:
         return average
     features = np.hstack([average.sample.features, *(guard.features for guard in guards)])
-    return Average(Sample(features), np.pad(average.weights, (0, features.shape[1] - len(average.weights))), average.constant)
+    return Average(
+        Sample(features), np.pad(average.weights, (0, features.shape[1] - len(average.weights))), average.constant
+    )

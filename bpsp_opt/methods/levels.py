@@ -36,6 +36,7 @@ class Levels:
         self.parts = [Tightening(service.relaxed, event, checks) for event in self.events]
         self.targets = np.array([event.level for event in self.events])
         self.tuned = np.array([not part.is_exact for part in self.parts], dtype=bool)
+        self.is_coupled = any(not part.is_exact and part.needs is None for part in self.parts)
         self.allowances = np.array([part.first_allowance for part in self.parts])
         self._shares: dict[bytes, Array] = {}
 
@@ -80,21 +81,36 @@ class Levels:
             shares = np.ones(len(risk)) if solution.x is None else self.confirmed(solution.x)
             passing = (shares >= self.targets) | ~self.tuned
             if solution.x is not None:
-                nearest = shares if nearest is None or (shares - self.targets).min() > (nearest - self.targets).min() else nearest
+                nearest = (
+                    shares
+                    if nearest is None or (shares - self.targets).min() > (nearest - self.targets).min()
+                    else nearest
+                )
                 if passing.all() and (objective := value(solution.x)) < least:
                     best, least, self.allowances = (solution, limits), objective, allowances
             safe, unsafe = np.where(passing, allowances, safe), np.where(passing, unsafe, allowances)
             close = passing & (shares - self.targets < 0.005 * risk)
             narrow = unsafe < 1.003 * safe
-            is_slack = solution.x is not None and last is not None and np.array_equal(solution.x, last) and np.isinf(unsafe).all() and attempt > 3
+            is_slack = (
+                solution.x is not None
+                and last is not None
+                and np.array_equal(solution.x, last)
+                and np.isinf(unsafe).all()
+                and attempt > 3
+            )
             if best is not None and ((close | narrow | ~self.tuned).all() or is_slack):
                 break
             if best is None:  # events interact, so a bracket can close on a point that no longer passes
                 safe = np.where(narrow & ~passing, safe / 1.5, safe)
-            guess = allowances * np.clip(0.9975 * risk / np.maximum(1 - shares, 1e-12), 1 / 8, 8) ** (1.0 if attempt < 4 else 1.5)
+            guess = allowances * np.clip(0.9975 * risk / np.maximum(1 - shares, 1e-12), 1 / 8, 8) ** (
+                1.0 if attempt < 4 else 1.5
+            )
             inside = (guess > safe) & (guess < unsafe) & ((attempt < 4) | (safe == 0) | np.isinf(unsafe))
             bracketed = np.where((safe > 0) & np.isfinite(unsafe), np.sqrt(safe * unsafe), guess)
-            allowances, last = np.where(close | ~self.tuned, allowances, np.where(inside, guess, bracketed)), solution.x
+            allowances, last = (
+                np.where(close | ~self.tuned, allowances, np.where(inside, guess, bracketed)),
+                solution.x,
+            )
         if best is not None:
             return replace(best[0], status="local" if best[0].status == "optimal" else best[0].status), best[1]
         if nearest is not None:
@@ -112,7 +128,9 @@ class Levels:
         low, high, x = 0.0, self.targets.max(initial=0), None
         for _ in range(12 if self.events else 0):
             solution = solve(self.limits(average, loose, (low + high) / 2))
-            low, high, x = (low, (low + high) / 2, x) if solution.status == "infeasible" else ((low + high) / 2, high, solution.x)
+            low, high, x = (
+                (low, (low + high) / 2, x) if solution.status == "infeasible" else ((low + high) / 2, high, solution.x)
+            )
         if self.events and (x is not None or not self.service.relaxed.tails):
             worst = int(np.argmax(self.targets) if x is None else np.argmin(self.confirmed(x) - self.targets))
             raise self._unreachable(worst, low)

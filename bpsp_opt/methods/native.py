@@ -1,19 +1,19 @@
 """Sample averages handed back as native objects, for workflows that the user already has."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from bpsp_opt.errors import ModelError
 from bpsp_opt.methods.job import Job, check_arguments
+from bpsp_opt.program.form import Name
 from bpsp_opt.program.problem import Problem, as_list, checked_uncertain, language_of
+from bpsp_opt.program.risk import Entropic
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers import extensive
-from bpsp_opt.solvers.structure import Structure
 from bpsp_opt.solvers.risk_routes import Measure, with_risk
-from bpsp_opt.program.form import Name
-from bpsp_opt.program.risk import Entropic
-from dataclasses import replace
+from bpsp_opt.solvers.structure import Structure
 
 
 def _check_scenarios(call: str, scenarios: Any) -> None:
@@ -59,7 +59,9 @@ def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:
     _check_scenarios("scenario_creator", scenarios)
     check_arguments(problem, scenarios)
     if problem.relax or problem.risk:
-        raise ModelError("`relax` and `risk` tie scenarios together, which mpi-sppy's scenarios cannot be. Use bp.solve.")
+        raise ModelError(
+            "`relax` and `risk` tie scenarios together, which mpi-sppy's scenarios cannot be. Use bp.solve."
+        )
     if problem.language != "pyomo":
         raise ModelError("mpi-sppy takes Pyomo models only. For CVXPY, use bp.solve or bp.extensive_form.")
     return import_module("bpsp_opt.program.pyomo.creator").ScenarioCreator(problem.program, problem.read(), scenarios)

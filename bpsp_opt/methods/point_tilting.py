@@ -32,11 +32,15 @@ class PointTilting:
         width = self.sampler.predictive.outcome_width
         rng = generator(self.sampler.seed, CALIBRATING)
         self.inner = uniforms(self.n if width else 1, width, rng, centred=True)
-        self.fewer = uniforms(min(len(self.inner), power_of_two(self.n / len(self.belief.z), 64, 4096)), width, rng, centred=True)
+        self.fewer = uniforms(
+            min(len(self.inner), power_of_two(self.n / len(self.belief.z), 64, 4096)), width, rng, centred=True
+        )
         self.base = self._candidate(self.belief.z)
 
     def _draws(self, z: Array, points: Array) -> Draws:
-        scenarios = self.sampler.predictive.given(self.belief.density.constrain(z), np.tile(points, (len(z), 1)), len(points))
+        scenarios = self.sampler.predictive.given(
+            self.belief.density.constrain(z), np.tile(points, (len(z), 1)), len(points)
+        )
         return Draws(z, None, self.sampler.job.batch(scenarios), len(points))
 
     def _candidate(self, z: Array) -> Candidate:
@@ -48,7 +52,9 @@ class PointTilting:
         here, sd = start, self.belief.sd
         for _ in range(MAX_REDRAWS):
             z = here.q.mean
-            ahead, behind = np.split(utility(self._draws(z + STEP * np.vstack([np.diag(sd), -np.diag(sd)]), self.fewer)), 2)
+            ahead, behind = np.split(
+                utility(self._draws(z + STEP * np.vstack([np.diag(sd), -np.diag(sd)]), self.fewer)), 2
+            )
             step = asymptotic.climb(self.belief.density, z, sd, (ahead - behind) / (2 * STEP * sd))[0] - z
             step *= min(1.0, 30 / max(np.abs(step / sd).max(), 1e-300))
             tried = (self._candidate(z + step / 2**k) for k in range(6))
@@ -60,4 +66,6 @@ class PointTilting:
 
     def posterior(self, candidate: Candidate) -> Posterior:
         fitted = self.sampler.posterior
-        return fitted.holding(PointMass(self.belief.density, candidate.q.mean, self.belief.sd), f"calibrated {fitted.family}")
+        return fitted.holding(
+            PointMass(self.belief.density, candidate.q.mean, self.belief.sd), f"calibrated {fitted.family}"
+        )

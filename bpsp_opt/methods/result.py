@@ -10,9 +10,9 @@ import pandas as pd
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods import summary
-from bpsp_opt.report import Report, Reported
 from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.methods.sample_size import Outcome
+from bpsp_opt.report import Report, Reported
 from bpsp_opt.scenarios import Scenarios
 
 
@@ -24,7 +24,13 @@ class Result(Reported):
     """
 
     def __init__(
-        self, job: Job, outcome: Outcome, method: str, posterior: Posterior | None = None, fitted: Posterior | None = None, calibrated: Posterior | None = None
+        self,
+        job: Job,
+        outcome: Outcome,
+        method: str,
+        posterior: Posterior | None = None,
+        fitted: Posterior | None = None,
+        calibrated: Posterior | None = None,
     ) -> None:
         self.job, self.x, self.assessment = job, outcome.solution.x, outcome.assessment
         self.method, self.posterior, self.calibrated = method, posterior, calibrated

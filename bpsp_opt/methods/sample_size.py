@@ -59,10 +59,10 @@ def on_scenarios(job: Job, batch: Batch) -> Outcome:
 def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
     """Grow the sample until its estimated optimality gap is under `tol` spreads, unless `n` fixes it."""
     job, fixed = sampler.job, n is not None
-    n = n or sampler.affordable(0.015, 32, 4096, solving=True)
-    cap = n if fixed else min(sampler.affordable(100, GROWTH * n, solving=True), max(GROWTH * n, sampler.largest_batch))
     if job.relaxed.events:
         job.confirm_levels_on(sampler.for_levels())
+    n = n or sampler.affordable(0.015, 32, 4096, solving=True)
+    cap = n if fixed else min(sampler.affordable(100, GROWTH * n, solving=True), max(GROWTH * n, sampler.largest_batch))
     history: list[dict[str, Any]] = []
     previous, guards = None, []  # type: ignore[var-annotated]
     with progress("Sample sizes") as step:
@@ -70,20 +70,25 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
             batch = sampler.for_solving(n)
             solution = _in_time(job, batch, previous, guards)
             losses, spread = job.engine.losses_and_spread(solution.x, batch.sample, batch.scenarios.weights)
-            value = job.value(solution.x, batch) if job.relaxed else job.measured(losses, batch.scenarios.weights, batch.groups)
+            if job.relaxed:  # the doubt is then in the constraints, and may hardly show in the loss
+                spread += 0.1 * np.abs(job.relaxed.base.cost.base[: len(solution.x)] * solution.x).sum()
+            honoured = job.outcome(solution.x, batch)[0] if job.relaxed else losses
+            value = job.measured(honoured, batch.scenarios.weights, batch.groups)
             gap = np.nan if previous is None else _gap(job, batch, previous.x, solution.x, losses, spread)
             history.append({"scenarios": n, "value": job.sign * value, "gap": gap})
             is_last = GROWTH * n > cap or solution.status == "time_limit"
             if is_last or gap <= tol:
                 solution = _guarded(sampler, batch, solution, guards)
                 assessment = confirmed(sampler, solution.x, n if solution.status != "time_limit" else 0)
-                if is_last or not _is_surprise(assessment, job.outcome(solution.x, batch)[0] if job.relaxed else losses, tol * spread):
+                if is_last or not _is_surprise(assessment, honoured, tol * spread):
                     break
             previous, n = solution, GROWTH * n
             step()
     outcome = Outcome(solution, batch, assessment, history, guards, spread=spread)
     if gap > tol and solution.status != "time_limit":
-        outcome.notes.append(f"The sample reached its cap with an estimated gap of {gap:.2g} spreads, above tol={tol:g}.")
+        outcome.notes.append(
+            f"The sample reached its cap with an estimated gap of {gap:.2g} spreads, above tol={tol:g}."
+        )
     return outcome
 
 

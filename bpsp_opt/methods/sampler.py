@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, power_of_two
+from bpsp_opt.arrays import power_of_two
+from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.sampling import generator, stretched
-from bpsp_opt.errors import ModelError
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers.samples import Sample
 
@@ -28,15 +28,19 @@ class Sampler:
         self.predictive = posterior.predictive(job.names)
         self.size = max(self.predictive.size, job.inputs.count)
 
-    def affordable(self, seconds: float, least: int, most: int = MOST, solving: bool = False, coupled: bool = True) -> int:
+    def affordable(
+        self, seconds: float, least: int, most: int = MOST, solving: bool = False, coupled: bool = True
+    ) -> int:
         engine = self.job.engine
         each = engine.evaluator.microseconds
         if solving:
             route = engine.routes[0]
             each = max(each * SOLVE_PER_EVALUATION[route], 10 * engine.entries * (route == "extensive"))
-        relaxed = self.job.relaxed
-        if coupled and (relaxed.tails or (solving and any(relaxed.has_recourse[e.rows].any() for e in relaxed.events))):
-            each += (10 if solving else 2) * (engine.entries + 3)
+        job = self.job
+        is_tuned = solving and job.levels is not None and job.levels.is_coupled
+        if coupled and (job.relaxed.tails or is_tuned):
+            has_integers = solving and engine.form.integer.any()
+            each += 3 * (engine.entries + 3) * (8 if is_tuned else 1) * (30 if has_integers else 1)
         each += self.predictive.microseconds + 0.002 * self.job.inputs.count
         return power_of_two(seconds * 1e6 / each, least, max(least, most))
 
@@ -47,7 +51,7 @@ class Sampler:
     def _scenarios(self, n: int, rng: np.random.Generator, centred: bool) -> Scenarios:
         if not (self.job.is_over_latents and self.predictive.outcome_width):
             return self.predictive.at(self.predictive.points(n, rng, centred))
-        repeats = power_of_two(np.sqrt(n), 2, 32) if self.predictive.belief.width else max(1, n // 2)
+        repeats = power_of_two(np.sqrt(n), 2, 64) if self.predictive.belief.width else max(1, n // 2)
         return self.nested(max(2, n // repeats // 2 * 2), repeats, rng, centred)
 
     def nested(self, draws: int, repeats: int, rng: np.random.Generator, centred: bool) -> Scenarios:
@@ -68,10 +72,16 @@ class Sampler:
     def for_levels(self) -> list[Batch]:
         """Replicates large enough to see each chance constraint fail a few hundred times."""
         rarest = min(1 - event.level for event in self.job.relaxed.events)
-        wanted = max(self.affordable(0.3, 256, coupled=False), min(500 / rarest, self.affordable(20, 256, 4 * MOST, coupled=False)))
+        wanted = max(
+            self.affordable(0.3, 256, coupled=False),
+            min(500 / rarest, self.affordable(20, 256, 4 * MOST, coupled=False)),
+        )
         total = min(wanted, 2 * HELD_VALUES / self.size)
         if total * rarest < 20:
-            raise ModelError(f"A level of {1 - rarest:g} cannot be confirmed on the {total:,.0f} scenarios that this job affords. Lower it.")
+            raise ModelError(
+                f"A level of {1 - rarest:g} cannot be confirmed on the {total:,.0f} scenarios that this job "
+                "affords. Lower it."
+            )
         return [self.independent(int(total // REPLICATES), LEVELS, i) for i in range(REPLICATES)]
 
     def fresh(self, total: int) -> Iterator[Batch]:

@@ -9,15 +9,15 @@ from bpsp_opt.arrays import MAX_SCENARIOS
 from bpsp_opt.errors import Error, ModelError, number_between, whole_number
 from bpsp_opt.inference.beliefs import Parametric, PointMass
 from bpsp_opt.inference.elbo import affords_full_rank
-from bpsp_opt.methods.point_tilting import PointTilting
-from bpsp_opt.program.risk import Entropic
 from bpsp_opt.methods import exponential_tails, sample_size
 from bpsp_opt.methods.job import Job, Source, check_arguments
 from bpsp_opt.methods.minmax import LCVB, RSVB, MinMax
+from bpsp_opt.methods.point_tilting import PointTilting
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.methods.tilting import Tilting
 from bpsp_opt.program.problem import Problem
+from bpsp_opt.program.risk import Entropic
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers.samples import Settings, Solution
 
@@ -98,7 +98,9 @@ def _resolved(method: Any, source: Source, problem: Problem) -> Method:
             f"{source.family!r}. Leave `method` out, or fit with family='auto'."
         )
     if not isinstance(method, str) and problem.risk is not None:
-        raise ModelError(f"{method} has its own attitude to risk, so it cannot take {problem.risk}. Use 'nvb' or 'bayes'.")
+        raise ModelError(
+            f"{method} has its own attitude to risk, so it cannot take {problem.risk}. Use 'nvb' or 'bayes'."
+        )
     return "known" if source.family == "known" else method  # with no latents, every method agrees
 
 
@@ -127,7 +129,8 @@ def _calibrate(sampler: Sampler, method: LCVB | RSVB, nvb: sample_size.Outcome, 
                 f"and {method} has no G to calibrate. Use 'nvb' or 'bayes'."
             )
     n = n or max(len(nvb.batch), sampler.affordable(0.1, 256, 1 << 15, solving=True))
-    tilting = Tilting(sampler, posterior.optimum, n) if posterior.optimum else PointTilting(sampler, posterior.belief, n)  # type: ignore[arg-type]
+    belief: Any = posterior.belief
+    tilting = Tilting(sampler, posterior.optimum, n) if posterior.optimum else PointTilting(sampler, belief, n)
     search = MinMax(tilting, method, nvb, tol)
     solution, candidate, converged = search.solve(_rivals(sampler, nvb))
     out_of_time = not converged and job.settings.seconds <= 0

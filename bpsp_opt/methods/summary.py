@@ -29,14 +29,19 @@ def decision_rows(decision: dict[str, Any]) -> list[tuple[str, str]]:
             key = values.index[i] if isinstance(values, pd.Series) else np.unravel_index(i, np.shape(values)) or None
             rows.append((str(Name(name, key)), number(flat[i])))
         if len(shown) < len(flat):
-            rows.append((f"{name}, in all", f"{number(flat.sum())} ({np.count_nonzero(flat):,} of {len(flat):,} are not zero)"))
+            rows.append(
+                (f"{name}, in all", f"{number(flat.sum())} ({np.count_nonzero(flat):,} of {len(flat):,} are not zero)")
+            )
     return rows
 
 
 def service_rows(table: pd.DataFrame) -> list[tuple[str, str]]:
     """The constraints nearest to failing come first, if not all fit."""
     shown = table if len(table) <= SHOWN else table.sort_values("met").iloc[:SHOWN]
-    return [(str(name), f"{number(row.achieved)} against a target of {number(row.target)}") for name, row in shown.iterrows()]
+    return [
+        (str(name), f"{number(row.achieved)} against a target of {number(row.target)}")
+        for name, row in shown.iterrows()
+    ]
 
 
 def of_result(result: Any) -> Report:
@@ -44,12 +49,20 @@ def of_result(result: Any) -> Report:
     low, high = assessment.quantile([0.05, 0.95], sign)
     scenarios = f"{len(result.scenarios):,}"
     if result.resolution:
-        scenarios += f", checked on {len(assessment.losses):,} fresh ones (probabilities under {result.resolution:.1g} may be missed)"
+        scenarios += f", checked on {len(assessment.losses):,} fresh ones"
+        scenarios += f" (probabilities under {result.resolution:.1g} may be missed)"
     summary = [
-        (f"{result.job.risk or 'Expected objective'} ({'min' if sign > 0 else 'max'})", estimate(result.value, result.stderr)),
+        (
+            f"{result.job.risk or 'Expected objective'} ({'min' if sign > 0 else 'max'})",
+            estimate(result.value, result.stderr),
+        ),
         ("In 9 cases of 10", f"{number(low)} to {number(high)}"),
         ("Scenarios", scenarios),
         ("Status", result.status),
     ]
     title = TITLES.get(result.method, f"the posterior ({result.method})")
-    return Report(f"Decision by {title}", [decision_rows(result.decision), summary, service_rows(assessment.constraints)], result.notes)
+    return Report(
+        f"Decision by {title}",
+        [decision_rows(result.decision), summary, service_rows(assessment.constraints)],
+        result.notes,
+    )

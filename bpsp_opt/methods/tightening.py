@@ -42,11 +42,14 @@ class Builder:
         return first + np.arange(count)
 
     def terms(self, row: Array, column: Array, value: Array) -> Triplets:
-        return Triplets.certain(*(x.ravel() for x in np.broadcast_arrays(row, column, value)), features=self.form.features)  # type: ignore[misc, call-arg]
+        row, column, value = (x.ravel() for x in np.broadcast_arrays(row, column, value))
+        return Triplets.certain(row, column, value, self.form.features)
 
     def rows(self, name: str, terms: Triplets, sense: int, rhs: Entries | Array) -> None:
         rhs = rhs if isinstance(rhs, Entries) else Entries.certain(np.ravel(rhs), self.form.features)
-        self.form = self.form.with_rows([Name(name, i if len(rhs) > 1 else None) for i in range(len(rhs))], terms, sense, rhs)
+        self.form = self.form.with_rows(
+            [Name(name, i if len(rhs) > 1 else None) for i in range(len(rhs))], terms, sense, rhs
+        )
 
     def mean_at_most(self, name: str, column: Array, limit: float) -> None:
         self.averaged.append(self.form.shape[0])
@@ -63,7 +66,9 @@ class Tightening:
         self.needs = self._needs()
         self.choices = self._choices() if self.needs is None else None
         self.big = self._big_m() if len(checks) == 1 and (len(event.rows) > 1 or self.needs is None) else None
-        self.is_exact = self.choices is not None or self.big is not None or (self.needs is not None and len(event.rows) == 1)
+        self.is_exact = (
+            self.choices is not None or self.big is not None or (self.needs is not None and len(event.rows) == 1)
+        )
 
     def _values(self, entries: Entries) -> Array:
         return np.hstack([entries.each(check.sample.features) for check in self.checks])
@@ -116,7 +121,9 @@ class Tightening:
         return big if (big < 1e4 * (1 + np.abs(self._values(self.rhs)).max())).all() else None
 
     def quantiles(self, level: Array) -> Array:
-        return np.quantile(self.needs, np.clip(level - 1e-12, 0, 1), axis=1, weights=self.weights, method="inverted_cdf")
+        return np.quantile(
+            self.needs, np.clip(level - 1e-12, 0, 1), axis=1, weights=self.weights, method="inverted_cdf"
+        )
 
     @property
     def first_allowance(self) -> float:
@@ -126,7 +133,9 @@ class Tightening:
         name, rows = self.event.name, np.arange(len(self.rhs))
         if self.choices is not None:
             allowed = self.choices >= level - 1e-12
-            builder.rows(name, builder.terms(0, self.terms.column, allowed[1:] - 1.0 * allowed[0]), AT_LEAST, [1.0 - allowed[0]])
+            builder.rows(
+                name, builder.terms(0, self.terms.column, allowed[1:] - 1.0 * allowed[0]), AT_LEAST, [1.0 - allowed[0]]
+            )
         elif self.big is not None:
             given_up = builder.columns("given_up", 1, 1, integer=True)
             builder.rows(name, Triplets.joined(self.terms, builder.terms(rows, given_up, self.big)), AT_LEAST, self.rhs)
@@ -152,6 +161,8 @@ class Tightening:
             self._grid = self.quantiles(1 - risks).T, -np.log1p(-risks)
         (heights, costs), rows = self._grid, np.arange(len(self.rhs))[:, None]
         mix = builder.columns("mix", heights.size).reshape(heights.shape)
-        builder.rows(self.event.name, Triplets.joined(self.left, builder.terms(rows, mix, -heights)), AT_LEAST, 0.0 * rows)
+        builder.rows(
+            self.event.name, Triplets.joined(self.left, builder.terms(rows, mix, -heights)), AT_LEAST, 0.0 * rows
+        )
         builder.rows("mix", builder.terms(rows, mix, 1.0), EQUAL, 1.0 + 0 * rows)
         builder.rows(self.event.name, builder.terms(0, mix, costs / costs[0]), AT_MOST, [allowance / costs[0]])

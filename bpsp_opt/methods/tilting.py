@@ -66,7 +66,9 @@ class Tilting:
         # The inner sample's noise biases log G, so it gets the larger share.
         self.repeats = power_of_two(np.sqrt(2 * n), 1, 256) if sampler.predictive.outcome_width else 1
         self.count = max(4, n // self.repeats // 2 * 2)
-        outer, self.inner = sampler.predictive.nested_points(self.count, self.repeats, generator(sampler.seed, CALIBRATING))
+        outer, self.inner = sampler.predictive.nested_points(
+            self.count, self.repeats, generator(sampler.seed, CALIBRATING)
+        )
         self.noise = optimum.q.fixed_noise(outer) if self.repeats > 1 else optimum.q.noise(outer)
         self.recent: list[Draws] = []
         self.base = self.candidate(optimum.q)

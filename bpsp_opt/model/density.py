@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import prod
 from os import cpu_count
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
 from autograd import make_vjp
-from autograd.extend import defvjp, primitive
-from autograd.tracer import getval, isbox
+from autograd.extend import SparseObject, defvjp, primitive, vspace
 
-from bpsp_opt.arrays import Array, chunks, quietly
+from bpsp_opt.arrays import Array, Shape, chunks, quietly
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
 from bpsp_opt.model.graph import Constant, Op, Random, in_order, run, typical_values
@@ -25,24 +24,31 @@ MAX_THREADS = 4
 
 
 @primitive
-def _columns(z: Array, span: slice) -> Array:
-    return z[:, span]
+def _columns(z: Array, span: slice, shape: Shape) -> Array:
+    return z[:, span].reshape(len(z), *shape)
 
 
-def _columns_vjp(_: Array, z: Array, span: slice) -> Callable[[Array], Array]:
-    def spread(g: Array) -> Array:
-        full = np.zeros(z.shape)
-        full[:, span] = g
-        return full
+def _columns_vjp(_: Array, z: Array, span: slice, shape: Shape) -> Callable[[Array], Any]:
+    def add_into(g: Array, total: Array) -> Array:
+        total[:, span] += g.reshape(total[:, span].shape)
+        return total
 
-    return spread
+    return lambda g: SparseObject(vspace(z), partial(add_into, g))
 
 
 defvjp(_columns, _columns_vjp)
 
 
-def _total(batch: Array) -> Array:
-    return batch if batch.ndim == 1 else anp.sum(batch, axis=tuple(range(1, batch.ndim)))
+def _by_draw(part: Array) -> Array:
+    return part if np.ndim(part) < 2 else part.sum(axis=tuple(range(1, part.ndim)))
+
+
+def _total(weights: list[float], needed: list[bool], *parts: Array) -> tuple[Array, list[Array]]:
+    """All terms in one traced step: autograd's cost per step outweighs the arithmetic of most."""
+    value = sum(weight * _by_draw(part) for weight, part in zip(weights, parts))
+    return value, [
+        np.full(part.shape, weight) if wanted else None for weight, part, wanted in zip(weights, parts, needed)
+    ]
 
 
 class Density:
@@ -64,16 +70,15 @@ class Density:
         self.dim = int(ends[-1])
         self.order = in_order([*model.latents, *(t for seen in model.observations for t in seen.terms)])
         sizes = [op.size for op in self.order if not isinstance(op, Constant)]
-        self.width, self.work = max([1, self.dim, *sizes]), max(1, sum(sizes))
+        factoring = sum(4 * op.size * op.shape[-1] for op in model.latents if op.distribution.event_ndim == 2)
+        self.width, self.work = max([1, self.dim, *sizes]), max(1, sum(sizes) + factoring)
 
     def evaluate(self, z: Array, order: list[Op]) -> tuple[dict[Op, Array], dict[Op, Array]]:
         """The values of `order` at `z`, and each latent's log Jacobian if it has one."""
         jacobians = {}
 
         def realise(op: Random, values: dict[Op, Array]) -> Array:
-            free = _columns(z, self.spans[op])
-            if len(self.free_shapes[op]) != 1:
-                free = anp.reshape(free, (len(z), *self.free_shapes[op]))
+            free = _columns(z, self.spans[op], self.free_shapes[op])
             parameters = op.aligned(values[arg] for arg in op.args)
             value, jacobians[op] = self.supports[op].constrain(free, parameters)
             return value
@@ -98,27 +103,26 @@ class Density:
         values = typical_values(list(self.model.latents))
         return np.nan_to_num(self.unconstrain({op.name: v for op, v in zip(self.model.latents, values)})[0])
 
-    def terms(self, z: Array) -> list[tuple[str, Array]]:
-        """The log density's parts, per draw, each with the name of its latent or observation."""
+    def terms(self, z: Array) -> list[tuple[str, float, Array]]:
+        """The log density's parts: the name of a latent or an observation, a weight, and values by draw."""
         values, jacobians = self.evaluate(z, self.order)
         parts = []
         for op in self.model.latents:
             if self.prior:
                 parameters = op.aligned(values[arg] for arg in op.args)
-                parts.append((op.name, _total(op.distribution.log_density(values[op], *parameters))))
+                parts.append((op.name, 1.0, op.distribution.log_prior(values[op], *parameters)))
             if self.jacobian and jacobians[op] is not None:
-                parts.append((op.name, _total(jacobians[op])))
+                parts.append((op.name, 1.0, jacobians[op]))
         for seen in self.model.observations:
-            for term in seen.terms:
-                total = np.sum(values[term]) if isinstance(term, Constant) else _total(values[term])
-                parts.append((seen.name, total if seen.weight == 1 else seen.weight * total))
+            parts += [
+                (seen.name, seen.weight, np.sum(values[t]) if isinstance(t, Constant) else values[t])
+                for t in seen.terms
+            ]
         return parts
 
     def _sum(self, z: Array) -> Array:
-        total = np.zeros(len(z))
-        for _, part in self.terms(z):
-            total = total + part
-        return total if isbox(total) or not isbox(z) else total + 0 * z[:, 0]
+        _, weights, parts = zip(*self.terms(z), ("", 0.0, _columns(z, slice(0), (0,))))  # the last one gives the shape
+        return special.per_draw_sum(partial(_total, list(weights)), *parts)
 
     @quietly
     def _chunk(self, z: Array, with_gradient: bool) -> tuple[Array, Array]:
@@ -167,7 +171,7 @@ class Density:
     def not_finite_at(self, z: Array) -> list[str]:
         """Whose term is not finite at some draw."""
         try:
-            return list(dict.fromkeys(n for n, part in self.terms(z) if not np.isfinite(getval(part)).all()))
+            return list(dict.fromkeys(n for n, _, part in self.terms(z) if not np.isfinite(part).all()))
         except np.linalg.LinAlgError:
             return ["a covariance matrix"]
 

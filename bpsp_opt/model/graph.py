@@ -15,7 +15,20 @@ from scipy import sparse
 from bpsp_opt.arrays import Array, Shape
 from bpsp_opt.model import special
 
-SPECIAL = ("gammaln", "expit", "logit", "log_expit", "erf", "ndtr", "log_ndtr", "xlogy", "where")
+SPECIAL = (
+    "gammaln",
+    "expit",
+    "logit",
+    "log_expit",
+    "erf",
+    "ndtr",
+    "log_ndtr",
+    "xlogy",
+    "where",
+    "add",
+    "subtract",
+    "multiply",
+)
 
 
 class Op:
@@ -67,9 +80,7 @@ class Gather(Op):
         return sparse.csc_array(columns, shape=(self.args[0].size, self.size))
 
     def compute(self, *values: Array) -> Array:
-        flat = values[0] if values[0].ndim == 2 else anp.reshape(values[0], (len(values[0]), -1))
-        picked = special.gather(flat, self.index, self.scatter)
-        return picked if len(self.shape) == 1 else anp.reshape(picked, (len(flat), *self.shape))
+        return special.gather(values[0], self.index.reshape(self.shape), self.scatter)
 
 
 class Regression(Op):

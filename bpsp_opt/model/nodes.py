@@ -148,17 +148,18 @@ def _holds_node(items: Sequence[Any]) -> bool:
 def in_label_order(node: Node, wanted: Labels) -> Node:
     """`node`, with each axis (counted from the last) that has the wanted labels put in their order."""
     for axis in range(-1, -min(node.ndim, len(wanted)) - 1, -1):
-        given = node.labels[axis]
-        if (order := reordering(given, wanted[axis])) is not None:
+        given: Any = node.labels[axis]
+        target: Any = wanted[axis]
+        if (order := reordering(given, target)) is not None:
             labels = list(node.labels)
-            labels[axis] = wanted[axis]
+            labels[axis] = target
             node = Node(_rearranged(node, partial(np.take, indices=order, axis=axis), "take").op, tuple(labels))
-        elif _are_names(given) and _are_names(wanted[axis]) and len(given) == len(wanted[axis]):
-            shared = given.isin(wanted[axis])
+        elif _are_names(given) and _are_names(target) and len(given) == len(target):
+            shared = given.isin(target)
             if shared.any() and not shared.all():
                 raise DataError(
                     f"The labels {listing(given[~shared])} do not match "
-                    f"{listing(wanted[axis].difference(given))}. Give both sides the same labels, or pass "
+                    f"{listing(target.difference(given))}. Give both sides the same labels, or pass "
                     "one as a plain array to match by position."
                 )
     return node

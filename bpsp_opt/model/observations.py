@@ -34,7 +34,10 @@ class Data(Observation):
     def by_cell(self, parameters: list[Array], draws: int, data: Array = None) -> Array:
         """The log likelihood, unpooled: draws x rows x entries. `data` stands in for the values, uncensored."""
         distribution, values = self.distribution, self.values if data is None else data
-        own, rows = distribution.aligned(parameters, values.ndim), values.shape[: values.ndim - distribution.event_ndim]
+        own, rows = (
+            distribution.aligned(parameters, values.ndim),
+            values.shape[: values.ndim - distribution.event_ndim],
+        )
         each = distribution.log_density(values[None], *own)
         if data is None and self.censored.any():
             beyond = np.where(certain(distribution, values), 0, distribution.log_survival(values[None], *own))

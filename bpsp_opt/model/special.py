@@ -21,15 +21,19 @@ FRACTION_DEPTH = 40  # ample so far out in a tail
 
 
 def unbroadcast(gradient: Array, shape: Shape) -> Array:
+    if gradient.shape == shape:
+        return gradient
     extra = gradient.ndim - len(shape)
     axes = (*range(extra), *(extra + i for i, n in enumerate(shape) if n != gradient.shape[extra + i]))
     return gradient.sum(axis=axes).reshape(shape) if axes else gradient
 
 
-def _with_partials(function: Callable[..., Array], *partials: Callable[..., Array] | None) -> Any:
-    """An elementwise primitive; each partial derivative is a function of the result and the arguments."""
+def _with_partials(function: Callable[..., Array], *partials: Any) -> Any:
+    """An elementwise primitive; a partial derivative is 1.0, a function of the result and the arguments, or None."""
 
     def vjp(argnum: int, result: Array, args: tuple[Array, ...], _: Any) -> Callable[[Array], Array]:
+        if partials[argnum] == 1.0:
+            return lambda g: unbroadcast(g, np.shape(args[argnum]))
         partial = partials[argnum] or _numeric_partial(function, argnum)
         return lambda g: unbroadcast(g * partial(result, *args), np.shape(args[argnum]))
 
@@ -126,9 +130,7 @@ def _beta_hazard(log_tail: Array, a: Array, b: Array, x: Array) -> Array:
     return np.exp(sc.xlogy(a - 1, x) + sc.xlog1py(b - 1, -x) - sc.betaln(a, b) - log_tail)
 
 
-log_gammainc = _with_partials(
-    lambda a, x: _log_tail(sc.gammainc(a, x), _far_lower_gamma, a, x), None, _gamma_hazard
-)
+log_gammainc = _with_partials(lambda a, x: _log_tail(sc.gammainc(a, x), _far_lower_gamma, a, x), None, _gamma_hazard)
 log_gammaincc = _with_partials(
     lambda a, x: _log_tail(sc.gammaincc(a, x), _far_upper_gamma, a, x), None, lambda *at: -_gamma_hazard(*at)
 )
@@ -139,11 +141,16 @@ log_betainc = _with_partials(
 
 @primitive
 def gather(values: Array, index: Array, scatter: Any) -> Array:
-    """Columns of `values`. `scatter` is the sparse transpose: ten times faster than autograd's `add.at`."""
-    return values.take(index, axis=1)
+    """Each draw's entries at a flat `index`. `scatter` is the sparse transpose: far faster than `add.at`."""
+    return values.reshape(len(values), -1).take(index, axis=1)
 
 
-defvjp(gather, lambda _, values, index, scatter: lambda g: (scatter @ g.T).T)
+defvjp(gather, lambda _, values, index, scatter: lambda g: (scatter @ g.reshape(len(g), -1).T).T.reshape(values.shape))
+
+# Autograd's own rules for these spend most of their time undoing broadcasting.
+add = _with_partials(np.add, 1.0, 1.0)
+subtract = _with_partials(np.subtract, 1.0, lambda *_: -1.0)
+multiply = _with_partials(np.multiply, lambda _, x, y: y, lambda _, x, y: x)
 
 
 @primitive
@@ -164,8 +171,9 @@ def per_draw_sum(value_and_partials: Callable[..., tuple[Array, list[Array]]], *
 
     Its first argument says which of the others need their partial.
     """
-    value, partials = value_and_partials([isbox(arg) for arg in args], *map(getval, args))
-    return _attach(value, partials, *args)
+    needed = [isbox(arg) for arg in args]
+    value, partials = value_and_partials(needed, *map(getval, args))
+    return _attach(value, partials, *args) if any(needed) else value
 
 
 def logsumexp(terms: list[Array]) -> Array:

@@ -29,6 +29,7 @@ class Flat:
     cones: list[Cones] = field(default_factory=list)
     nonlinear: list[tuple[Nonlinear, Array]] = field(default_factory=list)  # each with its features
     sos: list[Sos] = field(default_factory=list)
+    is_coupled: bool = False  # rows span all scenarios, so the simplex method takes time quadratic in them
     start: Array = None  # for a local solver; NaN where there is no guess
 
     @property

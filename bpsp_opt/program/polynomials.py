@@ -21,8 +21,13 @@ Polynomial: TypeAlias = dict[tuple[int, Any, int], float]
 Terms: TypeAlias = tuple[tuple[tuple[int, Any, int], float], ...]
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **{"mul": operator.mul, "div": operator.truediv, "pow": operator.pow, "abs": abs},
-    **{"le": operator.le, "lt": operator.lt, "eq": operator.eq},
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": operator.pow,
+    "abs": abs,
+    "le": operator.le,
+    "lt": operator.lt,
+    "eq": operator.eq,
 }
 UNARY = ("exp", "log", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "ceil", "floor")
 INVERSE = ("asin", "acos", "atan", "asinh", "acosh", "atanh")

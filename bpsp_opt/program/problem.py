@@ -35,7 +35,15 @@ class Problem:
     risk measure. Every call that takes a problem reads the program's data afresh.
     """
 
-    def __init__(self, program: Any, decide: Any, uncertain: Mapping[str, Any], recourse: Any = (), relax: Any = (), risk: Risk | None = None) -> None:
+    def __init__(
+        self,
+        program: Any,
+        decide: Any,
+        uncertain: Mapping[str, Any],
+        recourse: Any = (),
+        relax: Any = (),
+        risk: Risk | None = None,
+    ) -> None:
         self.language = language_of(program)
         if self.language is None:
             raise ModelError(f"The program must be a Pyomo ConcreteModel or a cvxpy.Problem, not {program!r}.")

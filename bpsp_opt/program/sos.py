@@ -57,5 +57,6 @@ def with_binaries_for_sos(form: Form) -> Form:
         return form
     form = form.with_columns([Name("sos_window", j) for j in range(column - form.shape[1])], 0, 1, integer=True)
     names = [Name("sos_link", i) for i in range(len(rhs))]
-    added = Triplets.certain(*zip(*terms), features=form.features)  # type: ignore[misc, call-arg]
+    rows, columns, values = zip(*terms)
+    added = Triplets.certain(rows, columns, values, form.features)
     return form.with_rows(names, added, senses, Entries.certain(rhs, form.features))

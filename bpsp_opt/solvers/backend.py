@@ -11,6 +11,7 @@ from bpsp_opt.solvers import conic, highs
 from bpsp_opt.solvers.samples import Settings
 from bpsp_opt.solvers.scaling import cost_unit
 
+SIMPLEX_ROWS = 2000
 Native = Callable[[Flat, Any, float], Answer]  # solves through the user's modelling language
 
 
@@ -34,9 +35,15 @@ def _solve(flat: Flat, settings: Settings, native: Native, highs_options: dict[s
     unit = cost_unit(flat.cost) if squares is None else cost_unit(flat.cost, squares.data)
     flat = replace(flat, cost=flat.cost / unit, offset=0.0, quadratic=None if squares is None else squares / unit)
     is_convex = not flat.nonlinear and (squares is None or conic.square_root(squares) is not None)
-    if squares is None and not (flat.cones or flat.nonlinear or flat.sos) and is_ours(settings.solver):
+    is_interior = is_convex and settings.solver is None and not flat.integer.any() and not flat.sos
+    is_linear = squares is None and not (flat.cones or flat.nonlinear or flat.sos)
+    if (
+        is_linear
+        and is_ours(settings.solver)
+        and not (is_interior and flat.is_coupled and len(flat.rhs) > SIMPLEX_ROWS)
+    ):
         answer = highs.solve(flat, settings.seconds, settings.gap, **highs_options)
-    elif is_convex and settings.solver is None and not flat.integer.any() and not flat.sos:
+    elif is_interior:
         answer = conic.solve(flat, settings.seconds)
     else:
         answer = native(flat, settings.solver, settings.seconds)

@@ -109,5 +109,8 @@ def with_squares_bounded(flat: Flat, root: Any, owner: Array, count: int) -> Fla
     padded = sparse.hstack([root, sparse.csr_array((squares, len(flat.cost) - root.shape[1]))])
     rows = len(flat.rhs) + np.arange(3 * squares).reshape(3, squares).T
     flat = flat.with_rows(sparse.vstack([each, each, 2 * padded]), AT_LEAST, np.repeat([-1.0, 1.0, 0.0], squares))
-    totals = sparse.eye_array(count, len(flat.cost), k=first) - sparse.csr_array((np.ones(squares), (owner, np.arange(squares))), (count, squares)) @ each
+    totals = (
+        sparse.eye_array(count, len(flat.cost), k=first)
+        - sparse.csr_array((np.ones(squares), (owner, np.arange(squares))), (count, squares)) @ each
+    )
     return replace(flat.with_rows(totals, AT_LEAST, 0.0), cones=[*flat.cones, Cones("soc", rows)])

@@ -7,10 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from bpsp_opt.arrays import Array
-from bpsp_opt.program.flat import Answer, Flat
 from bpsp_opt.errors import SolverError
+from bpsp_opt.program.flat import Answer, Flat
 from bpsp_opt.solvers.samples import Average
 from bpsp_opt.solvers.tiling import Tiling
+
+PENALTY = 1e4  # for missing a row, in multiples of the dearest recourse
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,17 @@ def coupled(flat: Flat, tiling: Tiling, rows: Array, weights: Array) -> Flat:
     keep[tiling.rows.of(rows)] = 0
     emptied = sparse.csr_array(sparse.diags_array(keep) @ flat.matrix)
     emptied.eliminate_zeros()
-    rest = replace(flat, matrix=emptied, rhs=flat.rhs * keep)
+    rest = replace(flat, matrix=emptied, rhs=flat.rhs * keep - flat.sense * (1 - keep), is_coupled=True)
     return rest.with_rows(means @ flat.matrix, tiling.form.sense[rows], means @ flat.rhs)
 
 
 def nearest(flat: Flat, count: int, solve: Callable[[Flat], Answer]) -> Array:
     """The optimum; or, if the last `count` rows cannot hold, the best among those that miss them least."""
-    if (answer := solve(flat)).z is None:
-        slack = sparse.eye_array(len(flat.rhs), count, k=count - len(flat.rhs))
-        elastic = replace(flat.with_columns(2 * count, 0, np.inf), matrix=sparse.hstack([flat.matrix, slack, -slack], format="csr"))
-        misses = 1.0 * (np.arange(len(elastic.cost)) >= len(flat.cost))
-        if (answer := solve(replace(elastic, cost=misses, quadratic=None))).z is None:
-            raise SolverError("The constraints that hold on average could not be evaluated. Check the decision.")
-        cheapest = solve(replace(elastic, upper=np.where(misses > 0, answer.z * (1 + 1e-7) + 1e-7, elastic.upper)))
-        answer = answer if cheapest.z is None else cheapest
+    slack = sparse.eye_array(len(flat.rhs), count, k=count - len(flat.rhs))
+    sizes = abs(flat.matrix[-count:]).max(axis=1).toarray()
+    price = PENALTY * (np.abs(flat.cost[flat.lower < flat.upper]).max(initial=0) or 1.0) / np.where(sizes > 0, sizes, 1)
+    elastic = flat.with_columns(2 * count, 0, np.inf, np.tile(price, 2))
+    answer = solve(replace(elastic, matrix=sparse.hstack([flat.matrix, slack, -slack], format="csr")))
+    if answer.z is None:
+        raise SolverError("The constraints that hold on average could not be evaluated. Check the decision.")
     return answer.z[: len(flat.cost)]

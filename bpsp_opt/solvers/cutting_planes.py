@@ -41,7 +41,9 @@ class _Piece:
 
 
 class CuttingPlanes:
-    def __init__(self, structure: Structure, blocks: list[LinearRecourse], averages: Sequence[Average], settings: Settings) -> None:
+    def __init__(
+        self, structure: Structure, blocks: list[LinearRecourse], averages: Sequence[Average], settings: Settings
+    ) -> None:
         self.structure, self.blocks, self.settings = structure, blocks, settings
         self.averages = [average.merged() for average in averages]
         objectives = first_stage_objectives(structure, self.averages)
@@ -67,7 +69,9 @@ class CuttingPlanes:
         self.master_unit = cost_unit(self.flat.cost)
         relaxed = replace(self.flat, cost=self.flat.cost / self.master_unit, integer=np.zeros_like(self.flat.integer))
         self.master = Highs(relaxed, mip_rel_gap=settings.gap / 2)
-        needed = sum(len(a.sample) for a in self.averages) * sum(8 * min(b.form.shape[0], 40) ** 2 + sum(b.form.shape) for b in blocks)
+        needed = sum(len(a.sample) for a in self.averages) * sum(
+            8 * min(b.form.shape[0], 40) ** 2 + sum(b.form.shape) for b in blocks
+        )
         self.keeps_bases = needed < WARM_BYTES
 
     def _add_cuts(self, block: LinearRecourse, x: Array, values: Array, slopes: Array, estimates: Array = None) -> None:
@@ -75,11 +79,13 @@ class CuttingPlanes:
         count = len(values)
         columns, entries = np.tile(block.linked, (count, 1)), -slopes
         if estimates is not None:
-            columns, entries = np.column_stack([columns, estimates]), np.column_stack([entries, np.ones(count)])
+            columns, entries = (np.column_stack([columns, estimates]), np.column_stack([entries, np.ones(count)]))
         used = np.abs(entries) > 1e-9
         starts = np.append(0, np.cumsum(used.sum(axis=1))[:-1]).astype(np.int32)
         low = values + (entries * used)[:, : len(block.linked)] @ x[block.linked]
-        self.master.model.addRows(count, low, np.full(count, np.inf), int(used.sum()), starts, columns[used].astype(np.int32), entries[used])
+        self.master.model.addRows(
+            count, low, np.full(count, np.inf), int(used.sum()), starts, columns[used].astype(np.int32), entries[used]
+        )
 
     def _visit(self, z: Array, is_modelled: bool) -> Array:
         """Add the cuts at z's decision. Returns z with the true values for its estimates; None if infeasible."""
@@ -156,7 +162,11 @@ class CuttingPlanes:
         if best is None:
             return Solution(answer.status)
         duals = None if answer.duals is None else answer.duals * self.master_unit
-        best = np.clip(np.where(self.flat.integer, np.rint(best), best)[: self.shared], self.flat.lower[: self.shared], self.flat.upper[: self.shared])
+        best = np.clip(
+            np.where(self.flat.integer, np.rint(best), best)[: self.shared],
+            self.flat.lower[: self.shared],
+            self.flat.upper[: self.shared],
+        )
         return extensive.solution_of(self.structure, Answer(answer.status, best, duals, gap))
 
     def _tolerance(self, z: Array) -> float:

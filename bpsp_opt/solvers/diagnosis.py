@@ -26,7 +26,9 @@ def conflict(form: Form, features: Array, x: Array = None) -> list[str]:
     if x is not None:
         flat.lower[: len(x)] = flat.upper[: len(x)] = x
     slack = sparse.eye_array(len(flat.rhs))
-    elastic = replace(flat.with_columns(2 * len(flat.rhs), 0, np.inf, 1.0), matrix=sparse.hstack([flat.matrix, slack, -slack]))
+    elastic = replace(
+        flat.with_columns(2 * len(flat.rhs), 0, np.inf, 1.0), matrix=sparse.hstack([flat.matrix, slack, -slack])
+    )
     for integer in (np.zeros_like(elastic.integer), elastic.integer):
         answer = highs.solve(replace(elastic, integer=integer), 10.0, 1e-2)
         if answer.z is not None and answer.z @ elastic.cost > FEASIBILITY / 10:

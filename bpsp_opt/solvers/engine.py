@@ -9,19 +9,19 @@ import numpy as np
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.form import EQUAL, Form
+from bpsp_opt.program.risk import CVaR
 from bpsp_opt.solvers import backend, diagnosis, extensive, risk_routes
 from bpsp_opt.solvers.coupling import Coupling, nearest
-from bpsp_opt.solvers.risk_routes import Measure
-from bpsp_opt.solvers.tiling import losses_at
-from bpsp_opt.program.risk import CVaR
 from bpsp_opt.solvers.cutting_planes import CuttingPlanes, GaveUp
 from bpsp_opt.solvers.evaluation import Evaluator
 from bpsp_opt.solvers.linear_recourse import LinearRecourse
+from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
 from bpsp_opt.solvers.scaling import scaled
 from bpsp_opt.solvers.separable import Separable
 from bpsp_opt.solvers.structure import Structure
 from bpsp_opt.solvers.tiled_recourse import TiledRecourse
+from bpsp_opt.solvers.tiling import losses_at
 
 SMALL = 8_000  # entries of an extensive form that is quicker to solve than to decompose
 
@@ -30,7 +30,7 @@ class Engine:
     """Decisions and duals are in the user's units. `typical` features choose the units used inside."""
 
     def __init__(self, form: Form, typical: Array, settings: Settings, native: backend.Native) -> None:
-        self.original, self.typical, self.settings, self.native = form, typical[:, :256].copy(), settings, native
+        self.original, self.typical, self.settings, self.native = (form, typical[:, :256].copy(), settings, native)
         self.form, self._row_scale, self._column_scale = scaled(form, typical)
         self._unit = self._column_scale[: form.decisions]
         self.structure = Structure(self.form)
@@ -54,7 +54,11 @@ class Engine:
             return ["averaged"]
         ours = backend.is_ours(self.settings.solver)
         linear = self.structure.is_plain.all() and self.form.is_linear
-        return ["separable"] * (ours and self._separable.applies) + ["cutting planes"] * bool(ours and linear) + ["extensive"]
+        return (
+            ["separable"] * (ours and self._separable.applies)
+            + ["cutting planes"] * bool(ours and linear)
+            + ["extensive"]
+        )
 
     def _route_for(self, averages: Sequence[Average]) -> str:
         if self.routes[0] != "cutting planes":
@@ -97,7 +101,13 @@ class Engine:
         return None if is_feasible else diagnosis.conflict(shared, features)
 
     @quietly
-    def minimise(self, averages: Sequence[Average], start: Array = None, route: str | None = None, coupling: Coupling | None = None) -> Solution:
+    def minimise(
+        self,
+        averages: Sequence[Average],
+        start: Array = None,
+        route: str | None = None,
+        coupling: Coupling | None = None,
+    ) -> Solution:
         """The decision that minimises the largest of the averages. `start` is a guess at it."""
         route = route or ("extensive" if coupling else self._route_for(averages))
         if route not in (*self.routes, "extensive"):
@@ -116,7 +126,9 @@ class Engine:
         has_cones = self.settings.solver is None and not (form.integer.any() or form.nonlinear or form.sos)
         has_rows = not len(form.quadratic) and (is_cvar or has_cones)  # the measure can be written into the form
         is_large = count * max(self.entries, 1) > SMALL / 4
-        if not has_rows or (is_large and coupling is None and self.routes[0] in ("separable", "cutting planes")[: 2 - is_cvar]):
+        if not has_rows or (
+            is_large and coupling is None and self.routes[0] in ("separable", "cutting planes")[: 2 - is_cvar]
+        ):
             solution = risk_routes.by_cuts(measure, self, start, coupling)
             if solution.status != "unbounded" or not has_rows:  # the mean can be unbounded where the risk is not
                 return solution
@@ -127,8 +139,15 @@ class Engine:
             return self.in_user_units(extensive.solution_of(self.structure, answer))
 
         if is_cvar and is_large and not self.structure.count and measure.groups is None:
-            start = self.minimise_risk(replace(measure, average=measure.average.thinned(512)), None, coupling).x if start is None else start
-            if start is not None and (solution := risk_routes.by_tail(measure, start, solve, self.losses)).status != "unbounded":
+            start = (
+                self.minimise_risk(replace(measure, average=measure.average.thinned(512)), None, coupling).x
+                if start is None
+                else start
+            )
+            if (
+                start is not None
+                and (solution := risk_routes.by_tail(measure, start, solve, self.losses)).status != "unbounded"
+            ):
                 return solution
         try:
             return solve()
@@ -143,6 +162,7 @@ class Engine:
         merged, codes = average.merged(), average.sample.distinct[1]
         tiling, [flat] = extensive.program(self.structure, [merged], Coupling(rows, merged))
         flat.lower[: len(x)] = flat.upper[: len(x)] = x / self._unit[: len(x)]
+        flat.integer[: len(x)] = False
         z = nearest(flat, len(rows), lambda program: backend.solve(program, self.settings.lasting(np.inf), self.native))
         scale = self._row_scale[rows] / len(merged.sample)
         losses = losses_at(self.form, tiling.by_scenario(z), merged.sample.features)[codes]
@@ -164,7 +184,10 @@ class Engine:
             if count > 4 * least:
                 rough = self._by_cuts([averages[0].thinned(count)], None, max(looseness, 1e-4 / self.settings.gap))
             else:
-                rough, reach = extensive.minimise(self.structure, [averages[0].thinned(least)], settings, self.native), 0.1
+                rough, reach = (
+                    extensive.minimise(self.structure, [averages[0].thinned(least)], settings, self.native),
+                    0.1,
+                )
             if rough.x is None and rough.status != "unbounded":
                 return rough
             start = rough.x

@@ -30,7 +30,8 @@ class Evaluator:
         self.own = form.part(np.zeros(0, dtype=int), np.arange(form.decisions))
         self._last_shared = b"", 0.0
         entries = sum(len(group.vertices) + group.rays.size for group in self.small.groups)
-        self.microseconds = 0.002 * entries + sum(part.microseconds for part in (*self.linear, *self.tiled))  # type: ignore[attr-defined]
+        self._large: list[LinearRecourse | TiledRecourse] = [*self.linear, *self.tiled]
+        self.microseconds = 0.002 * entries + sum(part.microseconds for part in self._large)
 
     def bundles(self, blocks: Array) -> list[LinearRecourse]:
         rows = np.maximum(self.structure.block_rows, 1) * blocks
@@ -55,16 +56,18 @@ class Evaluator:
         """The first-stage rows, with the columns that take the same value in every scenario."""
         structure = self.structure
         recourse = structure.shared_columns[structure.form.decisions :]
-        return TiledRecourse(*only_recourse(structure.form, structure.shared_rows, recourse), self.settings, self.native)
+        return TiledRecourse(
+            *only_recourse(structure.form, structure.shared_rows, recourse), self.settings, self.native
+        )
 
     def _parts(self, x: Array, sample: Sample) -> Iterator[Array]:
         """Rows of values by scenario, which sum to the loss."""
         features, form = sample.features, self.structure.form
         yield (losses_at(self.own, x[:, None], features) - form.offset.each(features))
         yield from self.small.values(x, features)
-        for part in (*self.linear, *self.tiled):
+        for part in self._large:
             distinct, codes = _as_seen_by(part, sample)
-            yield part.solve(x, distinct)[0][None, codes]  # type: ignore[attr-defined]
+            yield part.solve(x, distinct)[0][None, codes]
 
     @quietly
     def losses(self, x: Array, sample: Sample, weights: Array = None) -> tuple[Array, float]:
@@ -94,7 +97,9 @@ def _as_seen_by(part: LinearRecourse | TiledRecourse, sample: Sample) -> tuple[A
     """The scenarios that differ in the features that this part uses, and each scenario's place among them."""
     form = part.form
     entries = (form.rhs, form.cost, form.matrix.value, form.quadratic.value)
-    used = np.arange(form.features) if form.nonlinear else np.unique(np.concatenate([e.slopes.indices for e in entries]))
+    used = (
+        np.arange(form.features) if form.nonlinear else np.unique(np.concatenate([e.slopes.indices for e in entries]))
+    )
     _, codes = Sample(sample.features[used]).distinct
     first = first_of_each(codes)
     return (sample.features if len(first) == len(codes) else sample.features[:, first]), codes

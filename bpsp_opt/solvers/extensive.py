@@ -41,10 +41,17 @@ def program(structure: Structure, averages: Sequence[Average], coupling: Couplin
 
 
 def minimise(
-    structure: Structure, averages: Sequence[Average], settings: Settings, native: backend.Native, coupling: Coupling | None = None
+    structure: Structure,
+    averages: Sequence[Average],
+    settings: Settings,
+    native: backend.Native,
+    coupling: Coupling | None = None,
 ) -> Solution:
     if structure.count:
-        averages, coupling = [a.merged() for a in averages], coupling and replace(coupling, average=coupling.average.merged())
+        averages, coupling = (
+            [a.merged() for a in averages],
+            coupling and replace(coupling, average=coupling.average.merged()),
+        )
     flat = largest_of(program(structure, averages, coupling)[1], settings)
     return solution_of(structure, backend.solve(flat, settings, native))
 
@@ -75,7 +82,8 @@ def with_quadratic_rows(flat: Flat, left: Any, squares: Sequence[Any], rhs: Arra
     """With the rows left z + z' squares z <= rhs. `squares` has one matrix per row, or none."""
     if not squares:
         return flat.with_rows(left, AT_MOST, rhs)
-    roots = [conic.square_root(matrix) for matrix in squares] if settings.takes_cones and not flat.nonlinear else [None]
+    as_cones = settings.takes_cones and not flat.nonlinear
+    roots: list[Any] = [conic.square_root(matrix) for matrix in squares] if as_cones else [None]
     if all(root is not None for root in roots):
         owner = np.repeat(np.arange(len(roots)), [root.shape[0] for root in roots])
         gap = sparse.csr_array((len(roots), len(flat.cost) - left.shape[1]))

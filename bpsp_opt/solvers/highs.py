@@ -65,7 +65,8 @@ class Highs:
         worker.start()
         try:
             with progress("Solving") as step:
-                while worker.join(0.5) or worker.is_alive():
+                while worker.is_alive():
+                    worker.join(0.5)
                     step()
         except BaseException:
             self.model.cancelSolve()
@@ -142,4 +143,6 @@ def _within_reach(flat: Flat, relaxed: Answer, guess: Answer) -> Flat:
     prices = _reduced_costs(flat, relaxed)
     reach = (guess.gap * (1 + 1e-6) + 1e-6) / np.maximum(np.abs(prices), 1e-7)
     lower = np.where(prices < -1e-7, np.maximum(flat.lower, relaxed.z - reach), flat.lower)
-    return replace(flat, lower=lower, upper=np.where(prices > 1e-7, np.minimum(flat.upper, relaxed.z + reach), flat.upper))
+    return replace(
+        flat, lower=lower, upper=np.where(prices > 1e-7, np.minimum(flat.upper, relaxed.z + reach), flat.upper)
+    )

@@ -33,11 +33,13 @@ class Kinks:
     @classmethod
     def merged(cls, parts: list["Kinks"], links: int) -> "Kinks":
         """In order, with equal positions joined. A link with no kink gets one of no mass."""
-        link, position, mass = (np.concatenate([getattr(p, name) for p in parts]) for name in ("link", "position", "mass"))
+        link, position, mass = (
+            np.concatenate([getattr(p, name) for p in parts]) for name in ("link", "position", "mass")
+        )
         if not (mass > 0).all():
             link, position, mass = link[mass > 0], position[mass > 0], mass[mass > 0]
         if (bare := np.flatnonzero(np.bincount(link, minlength=links) == 0)).size:
-            link, position, mass = np.append(link, bare), np.append(position, 0.0 * bare), np.append(mass, 0.0 * bare)
+            link, position, mass = (np.append(link, bare), np.append(position, 0.0 * bare), np.append(mass, 0.0 * bare))
         step = np.diff(link)
         if ((step > 0) | ((step == 0) & (np.diff(position) > 0))).all():
             return cls(link, position, mass)
@@ -48,7 +50,7 @@ class Kinks:
 
     def on_integers(self, whole: Array) -> "Kinks":
         """The same values where the marked links are whole, with kinks only there: a tighter relaxation."""
-        floor = np.where(whole[self.link], np.floor(self.position), self.position)
+        floor: Array = np.where(whole[self.link], np.floor(self.position), self.position)
         share = self.position - floor
         if not share.any():
             return self

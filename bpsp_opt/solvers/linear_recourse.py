@@ -40,7 +40,9 @@ class LinearRecourse:
         costs = self.cost.at(features[:, :64])
         unit = cost_unit(costs)
         matrix = self.inner.matrix((len(rhs), len(self.cost)), self.inner.value.at(features[:, :1])[:, 0])
-        flat = Flat(costs[:, 0] / unit, form.lower[first:], form.upper[first:], form.integer[first:], matrix, form.sense, rhs)
+        flat = Flat(
+            costs[:, 0] / unit, form.lower[first:], form.upper[first:], form.integer[first:], matrix, form.sense, rhs
+        )
         return flat.with_columns(int(not len(self.cost)), 0, 0), unit  # HiGHS skips a model with no columns
 
     def solve(self, x: Array, features: Array, warm: dict[Any, Any] | None = None) -> tuple[Array, Array]:
@@ -84,7 +86,7 @@ class LinearRecourse:
         flat, unit = self._program(rhs[lane[0]], features)
         highs = Highs(flat, presolve="off")
         model, varying = highs.model, self.inner.where(self.inner.value.uncertain)
-        rows, priced = np.arange(rhs.shape[1], dtype=np.int32), np.flatnonzero(self.cost.uncertain).astype(np.int32)
+        rows, priced = (np.arange(rhs.shape[1], dtype=np.int32), np.flatnonzero(self.cost.uncertain).astype(np.int32))
         positions = list(zip(varying.row.tolist(), varying.column.tolist()))
         for part in chunks(len(lane), rhs.shape[1] + len(priced) + len(varying)):
             own = features[:, lane[part]]
@@ -114,7 +116,9 @@ class LinearRecourse:
             by_term = weights @ (duals[:, links.row] * links.value.at(features).T)
         else:
             by_term = (weights @ duals)[:, links.row] * links.value.base
-        by_column = sparse.csr_array((np.ones(len(links)), (links.column, np.arange(len(links)))), (len(self.linked), len(links)))
+        by_column = sparse.csr_array(
+            (np.ones(len(links)), (links.column, np.arange(len(links)))), (len(self.linked), len(links))
+        )
         return -(by_column @ by_term.T).T
 
     @cached_property
@@ -122,8 +126,12 @@ class LinearRecourse:
         """The same rows with slack either way, at a cost of 1: its value is the least total violation."""
         form, (m, n) = self.form, self.form.shape
         free = replace(form, cost=Entries.certain(np.zeros(n), form.features))
-        slack = Triplets.certain(np.tile(np.arange(m), 2), n + np.arange(2 * m), np.repeat([1.0, -1.0], m), form.features)
-        return LinearRecourse(free.with_columns([Name("slack")] * 2 * m, 0, np.inf, 1.0).with_terms(slack), self.columns)
+        slack = Triplets.certain(
+            np.tile(np.arange(m), 2), n + np.arange(2 * m), np.repeat([1.0, -1.0], m), form.features
+        )
+        return LinearRecourse(
+            free.with_columns([Name("slack")] * 2 * m, 0, np.inf, 1.0).with_terms(slack), self.columns
+        )
 
 
 def _reference_basis(flat: Flat, simplex: BatchSimplex) -> Bases | None:

@@ -45,10 +45,13 @@ def with_risk(flat: Flat, tiling: Tiling, measure: Measure, rows: Array = None) 
     kept = np.flatnonzero(totals > 0) if rows is None else rows
     means = sparse.csr_array((shares, (groups, np.arange(len(groups)))), (len(totals), tiling.features.shape[1]))[kept]
     losses, constants = (means @ part for part in tiling.linear_losses())
+    flat = replace(flat, is_coupled=True)
     count, first, unit = len(kept), len(flat.cost), cost_unit(losses.data)
     centre, each, ones = np.median(constants), sparse.eye_array(count), np.ones((count, 1))
     if isinstance(risk, CVaR):  # a threshold, and each group's excess over it
-        flat = replace(flat, cost=(1 - risk.weight) * flat.cost, offset=(1 - risk.weight) * flat.offset + risk.weight * centre)
+        flat = replace(
+            flat, cost=(1 - risk.weight) * flat.cost, offset=(1 - risk.weight) * flat.offset + risk.weight * centre
+        )
         costs = risk.weight * unit * np.append(1, totals[kept] / (1 - risk.level))
         flat = flat.with_columns(1 + count, np.append(-np.inf, np.zeros(count)), np.inf, costs)
         return flat.with_rows(sparse.hstack([losses / unit, -ones, -each]), AT_MOST, (centre - constants) / unit)
@@ -62,7 +65,9 @@ def with_risk(flat: Flat, tiling: Tiling, measure: Measure, rows: Array = None) 
     return flat.with_rows(sparse.csr_array(np.append(np.zeros(first + 1), totals[kept])[None]), AT_MOST, 1.0)
 
 
-def by_tail(measure: Measure, start: Array, solve: Callable[[Array], Solution], losses: Callable[[Array, Sample], Array]) -> Solution:
+def by_tail(
+    measure: Measure, start: Array, solve: Callable[[Array], Solution], losses: Callable[[Array, Sample], Array]
+) -> Solution:
     """CVaR with rows only for the scenarios that reach the tail, added until none is missing."""
     weights, tail = measure.average.weights, 1 - measure.risk.level  # type: ignore[attr-defined]
     rows, solution = np.zeros(0, dtype=int), Solution("optimal", start)
@@ -100,10 +105,17 @@ def by_cuts(measure: Measure, engine: Any, start: Array, coupling: Coupling | No
             if best.x is not None and not engine.form.integer.any():
                 middle = engine.losses(x := (best.x + solution.x) / 2, sample)
                 new.append(measure.cut(middle))
-                best, least = (replace(solution, x=x), measure.of(middle)) if measure.of(middle) < least else (best, least)
+                best, least = (
+                    (replace(solution, x=x), measure.of(middle)) if measure.of(middle) < least else (best, least)
+                )
             best, least = (solution, measure.of(losses)) if measure.of(losses) <= least else (best, least)
-            if least - bound <= engine.settings.gap * np.std(losses) + 1e-12 * abs(least) or solution.status == "time_limit":
-                return replace(best, status=solution.status, duals=solution.duals, gap=max(0.0, least - bound) + solution.gap)
+            if (
+                least - bound <= engine.settings.gap * np.std(losses) + 1e-12 * abs(least)
+                or solution.status == "time_limit"
+            ):
+                return replace(
+                    best, status=solution.status, duals=solution.duals, gap=max(0.0, least - bound) + solution.gap
+                )
             slack = 1e-6 * np.std(losses)
             idle = {cut: 0 if below[cut] >= bound - slack else rounds + 1 for cut, rounds in idle.items()}
             idle = {cut: rounds for cut, rounds in idle.items() if rounds < 4 + 50 * engine.form.integer.any()}

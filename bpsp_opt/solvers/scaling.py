@@ -21,7 +21,8 @@ def _log_sizes(entries: Entries, typical: Array) -> Array:
 def _equilibrated(form: Form, typical: Array) -> tuple[Array, Array]:
     """Log scales that bring coefficients near 1. Decisions and integers keep the user's units."""
     (m, n), terms = form.shape, form.matrix
-    rows, columns, sizes = np.zeros(m), np.zeros(n), _log_sizes(terms.value, typical)
+    rows: Array = np.zeros(m)
+    columns, sizes = np.zeros(n), _log_sizes(terms.value, typical)
     if not (np.abs(sizes) > WIDE).any():
         return rows, columns
     is_switch = form.integer & (form.lower == 0) & (form.upper == 1)  # a big M says nothing of units

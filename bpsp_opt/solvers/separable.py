@@ -53,7 +53,9 @@ class Separable:
         reference = np.zeros(count, dtype=int)
         reference[small.owner[on_lead.row]] = on_lead.row
         matrix = terms.matrix((len(small.rhs), form.decisions))
-        scale = np.where(is_wide, 1 / np.where(self.steepness.base[reference] == 0, 1, self.steepness.base[reference]), 0)
+        scale = np.where(
+            is_wide, 1 / np.where(self.steepness.base[reference] == 0, 1, self.steepness.base[reference]), 0
+        )
         narrow = np.flatnonzero(~is_wide & (lead < form.decisions))
         links = sparse.diags_array(scale) @ matrix[reference]
         links += sparse.csr_array((np.ones(len(narrow)), (narrow, lead[narrow])), links.shape)
@@ -72,7 +74,7 @@ class Separable:
         features, weights, count = average.sample.features, average.weights, len(self.is_whole)
         constant, slope, parts = 0.0, np.zeros(count), []
         lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
-        for group in (part for group in self.small.groups for part in group.parts(len(weights))):
+        for group in (part for whole in self.small.groups for part in whole.parts(len(weights))):
             link = self.link_of[group.blocks]
             if group.rays.size:  # feasible where excess - rate x u <= 0
                 excess, rate = (group.ray_products(side, features) for side in (self.small.rhs, self.steepness))
@@ -99,7 +101,7 @@ class Separable:
     def _program(self, objectives: list[Flat], functions: list[Expected], settings: Settings) -> Flat:
         """Each function is a sum of segments, taken outwards from its middle kink."""
         flat, count, costs, constants = objectives[0], len(self.is_whole), [], []
-        lower, upper = np.max([f.lower for f in functions], axis=0), np.min([f.upper for f in functions], axis=0)
+        lower, upper = (np.max([f.lower for f in functions], axis=0), np.min([f.upper for f in functions], axis=0))
         for limit, sense in ((lower, AT_LEAST), (upper, AT_MOST)):
             if (finite := np.flatnonzero(np.isfinite(limit))).size:
                 flat = flat.with_rows(self.links[finite], sense, limit[finite])
@@ -107,7 +109,9 @@ class Separable:
             link, length, slope, anchor, value = _segments(function)
             start = len(flat.cost)
             flat = flat.with_columns(len(link), np.minimum(length, 0), np.maximum(length, 0))
-            filled = sparse.csr_array((np.ones(len(link)), (link, start + np.arange(len(link)))), (count, len(flat.cost)))
+            filled = sparse.csr_array(
+                (np.ones(len(link)), (link, start + np.arange(len(link)))), (count, len(flat.cost))
+            )
             flat = flat.with_rows(resized(self.links, count, len(flat.cost)) - filled, EQUAL, anchor)
             costs.append((start, slope))
             constants.append(value)
@@ -173,4 +177,4 @@ def _segments(function: Expected) -> tuple[Array, Array, Array, Array, float]:
     anchor = position[middle]
     value = function.constant + function.slope @ anchor + kinks.mass[left] @ (anchor[link] - position)[left]
     slopes = np.append(slope_after[right], (slope_after - kinks.mass)[left])
-    return np.append(link[right], link[left]), np.append(after[right], before[left]), slopes, anchor, float(value)
+    return (np.append(link[right], link[left]), np.append(after[right], before[left]), slopes, anchor, float(value))

@@ -106,7 +106,9 @@ class BatchSimplex:
                 if not going.any():
                     return
                 work = work[going]
-                active, level, reduced, excess, tolerance = (x[going] for x in (active, level, reduced, excess, tolerance))
+                active, level, reduced, excess, tolerance = (
+                    x[going] for x in (active, level, reduced, excess, tolerance)
+                )
             s = np.arange(len(active))
             norms = np.einsum("sij,sij->si", work.inverse, work.inverse)  # steepest edge
             p = np.argmax(np.where(excess > tolerance, excess * excess / norms, -1), axis=1)

@@ -103,7 +103,7 @@ class SmallBlocks:
         columns = np.flatnonzero(structure.column_block >= 0)
         columns = columns[np.argsort(structure.column_block[columns], kind="stable")]
         order = np.lexsort((~is_equality, owner))
-        n, m = np.bincount(structure.column_block[columns], minlength=count), np.bincount(owner, minlength=count)
+        n, m = (np.bincount(structure.column_block[columns], minlength=count), np.bincount(owner, minlength=count))
         equalities = np.bincount(owner, is_equality, count).astype(int)
         priced = np.bincount(structure.column_block[columns], form.cost.uncertain[columns], count) > 0
         possible = structure.is_plain & (np.bincount(owner[inner.row], inner.value.uncertain, count) == 0)
@@ -169,7 +169,7 @@ class SmallBlocks:
         linked = self.links.times(x, len(self.rhs))
         right = Entries(self.rhs.base - linked.base, self.rhs.slopes - linked.slopes)
         slack = FEASIBILITY * (1 + 0.1 * np.abs(linked.base))
-        for group in (part for group in self.groups for part in group.parts(features.shape[1])):
+        for group in (part for whole in self.groups for part in whole.parts(features.shape[1])):
             values = group.vertex_products(features, right)[0].max(axis=1)
             if group.vertices.slopes.nnz:
                 values[np.isnan(values)] = -np.inf
@@ -190,7 +190,10 @@ def _inequalities(structure: Structure) -> tuple[Array, Array, Triplets, Entries
     low, high = np.flatnonzero(own & np.isfinite(form.lower)), np.flatnonzero(own & np.isfinite(form.upper))
 
     parts, sides, start = [], [], 0
-    for chosen, signs in ((rows, np.where(form.sense[rows] == AT_MOST, -1.0, 1.0)), (rows[twice], -np.ones(twice.sum()))):
+    for chosen, signs in (
+        (rows, np.where(form.sense[rows] == AT_MOST, -1.0, 1.0)),
+        (rows[twice], -np.ones(twice.sum())),
+    ):
         terms = form.matrix.renumbered(numbering(chosen, form.shape[0]), np.arange(form.shape[1]))
         parts.append(Triplets(terms.row + start, terms.column, terms.value.times(signs[terms.row])))
         sides.append(form.rhs[chosen].times(signs))
@@ -198,6 +201,8 @@ def _inequalities(structure: Structure) -> tuple[Array, Array, Triplets, Entries
     bounded, signs = np.append(low, high), np.repeat([1.0, -1.0], [len(low), len(high)])
     parts.append(Triplets.certain(start + np.arange(len(bounded)), bounded, signs, form.features))
     sides.append(Entries.certain(np.append(form.lower[low], -form.upper[high]), form.features))
-    owner = np.concatenate([structure.row_block[rows], structure.row_block[rows[twice]], structure.column_block[bounded]])
+    owner = np.concatenate(
+        [structure.row_block[rows], structure.row_block[rows[twice]], structure.column_block[bounded]]
+    )
     is_equality = np.append(is_equality & ~twice, np.zeros(len(owner) - len(rows), dtype=bool))
     return owner, is_equality, Triplets.joined(*parts), Entries.joined(*sides)

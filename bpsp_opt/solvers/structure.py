@@ -28,7 +28,9 @@ class Structure:
 
         uncertain = np.concatenate([form.rhs.uncertain, form.cost.uncertain])
         uncertain[terms.row[terms.value.uncertain]] = True
-        uncertain[m + squares.row[squares.value.uncertain]] = uncertain[m + squares.column[squares.value.uncertain]] = True
+        uncertain[m + squares.row[squares.value.uncertain]] = uncertain[m + squares.column[squares.value.uncertain]] = (
+            True
+        )
         uncertain[[term.row for term in form.nonlinear if term.uncertain]] = True
         uncertain[m : m + form.decisions] = False
         is_block = np.bincount(component, uncertain, count) > 0

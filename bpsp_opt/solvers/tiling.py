@@ -42,7 +42,9 @@ class _Places:
         return np.concatenate([values[self.shared, 0], own.T.ravel()])
 
     def names(self, names: list[Name]) -> list[Name]:
-        own = [(component, key if isinstance(key, tuple) else (key,)) for component, key in (names[i] for i in self.own)]
+        own = [
+            (component, key if isinstance(key, tuple) else (key,)) for component, key in (names[i] for i in self.own)
+        ]
         split = {names[i].component for i in self.shared}  # one component cannot have two kinds of index
         return [names[i] for i in self.shared] + [
             Name(component + "_by_scenario" * (component in split), s if key == (None,) else (s, *key))
@@ -58,8 +60,8 @@ class Tiling:
         scenarios = features.shape[1]
         check_size(form, own_rows, own_columns, scenarios)
         self.form, self.features = form, features
-        self.rows, self.columns = rows, columns = _Places(own_rows, scenarios), _Places(own_columns, scenarios)
-        shared, own = form.matrix.where(~own_rows[form.matrix.row]), form.matrix.where(own_rows[form.matrix.row])
+        self.rows, self.columns = rows, columns = (_Places(own_rows, scenarios), _Places(own_columns, scenarios))
+        shared, own = (form.matrix.where(~own_rows[form.matrix.row]), form.matrix.where(own_rows[form.matrix.row]))
         values = np.concatenate([shared.value.base, own.value.each(features).ravel()])
         row = np.concatenate([rows.first[shared.row], rows.of(own.row).ravel()])
         column = np.concatenate([columns.first[shared.column], columns.of(own.column).ravel()])

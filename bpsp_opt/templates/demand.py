@@ -1,7 +1,7 @@
 """A demand model for a table of sales. It uses only the public `Model` API: copy it to change it.
 
-    log mean = the series' level, drifting + a drift and a shock that all series share
-               + weekday (or month) effects, shared and per series + features, shared and per series
+log mean = the series' level, drifting + a drift and a shock that all series share
+           + weekday (or month) effects, shared and per series + features, shared and per series
 """
 
 from collections.abc import Mapping
@@ -24,7 +24,10 @@ SHOCKED_CELLS = 50_000  # older periods go without a shock, so that their rows c
 
 
 def demand_model(
-    history: pd.DataFrame, horizon: int = 1, features: Mapping[str, Any] | None = None, stockouts: pd.DataFrame | None = None
+    history: pd.DataFrame,
+    horizon: int = 1,
+    features: Mapping[str, Any] | None = None,
+    stockouts: pd.DataFrame | None = None,
 ) -> Model:
     """A model with the outcomes "demand" (by series, over the whole horizon) and "demand_by_period".
 
@@ -36,14 +39,26 @@ def demand_model(
     past, future = _level(model, sales)
     for effect in (*_seasons(model, sales), *_features(model, sales)):
         past, future = past + effect[: sales.periods], future + effect[sales.periods :]
-    past, future = past + _past_shocks(model, sales), future + model.predict("next_shock", Normal(0, sales.scales.shock), (horizon, 1))
+    past, future = (
+        past + _past_shocks(model, sales),
+        future + model.predict("next_shock", Normal(0, sales.scales.shock), (horizon, 1)),
+    )
 
     # Busier series vary less in proportion, by a power that the series share.
-    usual = model.latent("usual_dispersion", Normal(1.5, 1.5)) + model.latent("dispersion_slope", Normal(0.5, 0.3)) * sales.size
-    dispersion = model.derive("dispersion", np.exp(usual + model.latent("own_dispersion", Normal(0, 0.6), labels=sales.series)))
+    usual = (
+        model.latent("usual_dispersion", Normal(1.5, 1.5))
+        + model.latent("dispersion_slope", Normal(0.5, 0.3)) * sales.size
+    )
+    dispersion = model.derive(
+        "dispersion", np.exp(usual + model.latent("own_dispersion", Normal(0, 0.6), labels=sales.series))
+    )
 
     def given(log_mean: Any) -> Any:
-        return NegativeBinomial(np.exp(log_mean), dispersion) if sales.are_counts else Gamma(dispersion, dispersion * np.exp(-log_mean))
+        return (
+            NegativeBinomial(np.exp(log_mean), dispersion)
+            if sales.are_counts
+            else Gamma(dispersion, dispersion * np.exp(-log_mean))
+        )
 
     coming = _observe(model, sales, given(past), given(future))
     by_period = model.derive("demand_by_period", coming, labels=(range(1, horizon + 1), sales.series))
@@ -71,7 +86,9 @@ def _seasons(model: Model, sales: Sales) -> list[Any]:
     if sales.season > 1:
         effect = model.latent("season", Normal(0, sales.scales.season), (sales.season, 1))
         if len(sales.series) > 1 and sales.has_own_seasons:
-            effect = effect + model.latent("own_season", Normal(0, sales.scales.own_season), (sales.season, len(sales.series)))
+            effect = effect + model.latent(
+                "own_season", Normal(0, sales.scales.own_season), (sales.season, len(sales.series))
+            )
         effects.append(effect[sales.phase])
     if sales.month is not None:
         effects.append(model.latent("month", Normal(0, 0.08), (12, 1))[sales.month])
@@ -108,9 +125,17 @@ def _observe(model: Model, sales: Sales, past: Any, future: Any) -> Any:
     else:
         own = model.latent("own_zeros", Normal(model.latent("usual_zeros", Normal(-3, 2)), 1.5), labels=sales.series)
         dormant, doubtful = expit(np.where(run > 0, odds, own)), sales.values
-    model.observe("sales_after_zeros" if sales.are_counts else "sales", ZeroInflated(past, dormant[:-1]), doubtful, censored=sales.censored)
+    model.observe(
+        "sales_after_zeros" if sales.are_counts else "sales",
+        ZeroInflated(past, dormant[:-1]),
+        doubtful,
+        censored=sales.censored,
+    )
     # A run goes on with the same chance each period; other zeros come and go.
-    asleep = model.predict("wakes", Uniform(0, 1), shape[1]) < (dormant[-1] * (run[-1] > 0)) ** np.arange(1, shape[0] + 1)[:, None]
+    asleep = (
+        model.predict("wakes", Uniform(0, 1), shape[1])
+        < (dormant[-1] * (run[-1] > 0)) ** np.arange(1, shape[0] + 1)[:, None]
+    )
     if not sales.are_counts:
         future = ZeroInflated(future, expit(own))
     return model.predict("if_active", future, shape) * (1 - asleep)

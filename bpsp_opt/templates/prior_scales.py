@@ -82,14 +82,22 @@ def measured(sales: Array, phase: Array, season: int, usual: Scales) -> Scales:
     pattern = np.bincount(phase, logs) / counts
     rest = (logs - pattern[phase]) * is_open
     steps = np.abs(np.diff(rest[is_open]))
-    jitter = (np.median(steps) / 0.6745) ** 2 / 2 * is_open.sum() / max(is_open.sum() - len(pattern), 1) if steps.size else np.nan
+    jitter = (
+        (np.median(steps) / 0.6745) ** 2 / 2 * is_open.sum() / max(is_open.sum() - len(pattern), 1)
+        if steps.size
+        else np.nan
+    )
     noise = np.sum(precision**2 * residuals**2) / np.sum(total**2) * active.sum() / max(active.sum() - 1, 1e-9)
     shared, shared_errors = _slopes(rest[:, None], 1.0 * is_open[:, None], 1)
     repeats, length = np.median(counts), is_open.sum()
     return Scales(
-        season=_blended(np.var(pattern) - jitter / repeats, (np.var(pattern) + jitter) / len(pattern), usual.season) if repeats >= 2 else usual.season,
+        season=_blended(np.var(pattern) - jitter / repeats, (np.var(pattern) + jitter) / len(pattern), usual.season)
+        if repeats >= 2
+        else usual.season,
         own_season=_pooled(own[:, 1], own_errors[:, 1], usual.own_season),
         drift=_pooled(shared[:, 0], shared_errors[:, 0], usual.drift),
         own_drift=_pooled(own[:, 0], own_errors[:, 0], usual.own_drift),
-        shock=_blended(jitter - noise, 2.5 * jitter / np.sqrt(length), usual.shock) if active.sum() > 1 else usual.shock / 2,
+        shock=_blended(jitter - noise, 2.5 * jitter / np.sqrt(length), usual.shock)
+        if active.sum() > 1
+        else usual.shock / 2,
     )

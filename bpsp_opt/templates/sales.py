@@ -35,7 +35,9 @@ class Sales:
         days = (dates[-1] - dates[0]).days / (len(dates) - 1) if is_dated and len(dates) > 1 else 1.0
         self._set_seasons(dates.append(self.ahead), kept.season, days)
         uncensored = np.where(self.censored & (self.values == 0), np.nan, self.values)
-        self.scales = prior_scales.measured(uncensored, self.phase[: self.periods], kept.season if kept.season <= 12 else 1, prior_scales.typical(days))
+        self.scales = prior_scales.measured(
+            uncensored, self.phase[: self.periods], kept.season if kept.season <= 12 else 1, prior_scales.typical(days)
+        )
         self.has_own_seasons = self.season == 7 or (self.scales.own_season > 0.12 and self.periods * days > 700)
 
         first = 4 if days < 7 else 2
@@ -45,7 +47,9 @@ class Sales:
         self.gaps, self.gaps_ahead = np.diff(centres), np.diff(ahead + ages[0], prepend=-centres[0])
         self._set_levels()
         self.run_class = _run_classes(uncensored, self.are_counts)
-        self.features = {name: _standardised(x, self.periods) for name, x in kept.features(features, self.ahead).items()}
+        self.features = {
+            name: _standardised(x, self.periods) for name, x in kept.features(features, self.ahead).items()
+        }
 
     def _censored(self, kept: History, stockouts: Any) -> Array:
         if stockouts is None:
@@ -54,7 +58,13 @@ class Sales:
         if np.isnan(flags).all():
             raise DataError("`stockouts` has no value on any of the history's dates. Give it the history's layout.")
         why = "it must be True or False. For hours out of stock, pass `hours > 0`."
-        refuse_cells((flags != 0) & (flags != 1) & ~np.isnan(flags), flags, "`stockouts`", why, (kept.table.index.astype(str), self.series))
+        refuse_cells(
+            (flags != 0) & (flags != 1) & ~np.isnan(flags),
+            flags,
+            "`stockouts`",
+            why,
+            (kept.table.index.astype(str), self.series),
+        )
         return (flags == 1) & ~np.isnan(self.values)
 
     def _drop_closed_periods(self) -> None:
@@ -66,7 +76,7 @@ class Sales:
         """Weekdays for daily tables, and months for the others; long daily tables get both."""
         self.season, self.phase, self.month = 1, np.zeros(len(dates), dtype=int), None
         if season == 7:
-            self.season, self.phase = 7, dates.weekday.to_numpy()
+            self.season, self.phase = 7, dates.day_of_week.to_numpy()
             self.month = dates.month.to_numpy() - 1 if self.periods > 540 else None
         elif season > 1 and self.periods * days > 330:
             self.season = min(season, 12)
@@ -80,12 +90,17 @@ class Sales:
         logs = np.log((totals + floor) / np.maximum(counts, 1))
         centre = float(np.mean(logs[counts > 0]))
         self.size = np.where(counts > 0, np.clip(logs - centre, -3, 3), 0.0)
-        self.level_prior = centre, float(np.sqrt((np.sum((logs[counts > 0] - centre) ** 2) + 3) / (np.sum(counts > 0) + 2)))
+        self.level_prior = (
+            centre,
+            float(np.sqrt((np.sum((logs[counts > 0] - centre) ** 2) + 3) / (np.sum(counts > 0) + 2))),
+        )
 
 
 def _spans(ages: Array, first: int) -> tuple[Array, Array]:
     """Spans of `first`, `first`, twice that, and so on: each age's span, and each span's mean age."""
-    span = np.unique(np.where(ages < first, 0, np.log2(np.maximum(ages // first, 1)).astype(int) + 1), return_inverse=True)[1]
+    span = np.unique(
+        np.where(ages < first, 0, np.log2(np.maximum(ages // first, 1)).astype(int) + 1), return_inverse=True
+    )[1]
     return span, np.bincount(span, ages) / np.bincount(span)
 
 
@@ -107,7 +122,9 @@ def _standardised(values: Array, periods: int) -> tuple[Array, bool]:
     if np.isin(values[~np.isnan(values)], (0, 1)).all():
         return np.nan_to_num(values), True
     counts = np.sum(~np.isnan(values[:periods]), axis=0)
-    centred = np.nan_to_num(values - np.where(counts > 0, np.nansum(values[:periods], axis=0) / np.maximum(counts, 1), values[periods]))
+    centred = np.nan_to_num(
+        values - np.where(counts > 0, np.nansum(values[:periods], axis=0) / np.maximum(counts, 1), values[periods])
+    )
     sd = np.sqrt(np.sum(centred[:periods] ** 2) / max(counts.sum(), 1))
     # A feature that has hardly varied must not make the horizon's value look a hundred sds away.
     return centred / (max(sd, np.abs(centred[periods:]).max() / 4) or 1.0), False

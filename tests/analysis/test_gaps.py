@@ -20,7 +20,7 @@ def true_gap(order, x):
 @pytest.mark.parametrize(("x", "seeds"), [(34, range(100)), (24, range(100, 200))])
 def test_the_bayes_bound_covers_and_is_tight(x, seeds):
     """The true gaps are about 20% and 1% of the value."""
-    problem, posterior, ratios = newsvendor("pyomo", 1, 9), bp.fit(cases.regression_demand(x), "meanfield"), []
+    problem, posterior, ratios = (newsvendor("pyomo", 1, 9), bp.fit(cases.regression_demand(x), "meanfield"), [])
     for seed in seeds:
         result = bp.solve(problem, posterior, "nvb", n_scenarios=512, seed=seed)
         gap = true_gap(result.decision["order"], x)
@@ -34,22 +34,27 @@ def test_regret_distances_and_evidence():
     bayes = bp.optimality_gap(bp.solve(problem, bp.fit(model)))
     assert bayes.regret == pytest.approx(44.66, rel=0.02) and bayes.bayes < 0.03
     design = np.column_stack([np.ones(8), cases.B_X])
-    evidence = stats.multivariate_normal.logpdf(cases.B_DEMAND, cov=64 * np.eye(8) + design @ np.diag([1e4, 1e2]) @ design.T)
+    evidence = stats.multivariate_normal.logpdf(
+        cases.B_DEMAND, cov=64 * np.eye(8) + design @ np.diag([1e4, 1e2]) @ design.T
+    )
     assert bayes.evidence == pytest.approx((evidence, evidence), abs=1e-3) and bayes.kl < 1e-3
     naive = bp.optimality_gap(bp.solve(problem, bp.fit(model, "meanfield"), "nvb"))
-    assert naive.decision_distance == pytest.approx(162.956 - 153.077, rel=0.03) and naive.radius >= naive.decision_distance
+    assert (
+        naive.decision_distance == pytest.approx(162.956 - 153.077, rel=0.03)
+        and naive.radius >= naive.decision_distance
+    )
     assert naive.evidence[0] < evidence and naive.evidence[1] is None and "k-hat is too high" in str(naive)
     with pytest.raises(bp.ModelError, match="posterior"):
         bp.optimality_gap(bp.solve(problem, bp.Scenarios({"demand": [1.0]})))
 
 
-def test_the_bracket_holds_the_evidence_of_a_skewed_posterior():
+def test_the_bracket_holds_the_evidence_where_q_is_not_exact():
     model = bp.Model()
-    rate = model.latent("rate", bp.Gamma(30, 2))
-    model.observe("calls", bp.Poisson(rate), [12])
-    model.predict("demand", bp.Poisson(rate))
+    theta = model.latent("theta", bp.Normal(0, 1))
+    model.observe("y", bp.Normal(theta**2, 1), [0.0])
+    model.predict("demand", bp.Normal(50 + theta, 5))
     low, high = bp.optimality_gap(bp.solve(newsvendor("pyomo", 1, 9), bp.fit(model))).evidence
-    assert low < stats.nbinom.logpmf(12, 30, 2 / 3) < high
+    assert low < np.log(stats.norm.expect(lambda t: stats.norm.pdf(t**2))) < high
 
 
 def simulate(size, rng):
@@ -65,7 +70,14 @@ def exponential_model(data):
 
 
 def small_study(**options):
-    return bp.study(newsvendor("pyomo", 1, 9), cases.known(bp.Exponential(0.5)), simulate, exponential_model, n_scenarios=2048, **options)
+    return bp.study(
+        newsvendor("pyomo", 1, 9),
+        cases.known(bp.Exponential(0.5)),
+        simulate,
+        exponential_model,
+        n_scenarios=2048,
+        **options,
+    )
 
 
 def test_a_study_finds_the_rates_of_the_theory():

@@ -29,7 +29,9 @@ def test_gaussian_posterior_is_found_exactly(family):
     draws = np.column_stack(list(posterior.draws(2**14).values()))
     np.testing.assert_allclose(draws.mean(0), np.linalg.solve(precision, design.T @ cases.B_DEMAND / 64), atol=0.03)
     np.testing.assert_allclose(np.cov(draws.T), covariance, rtol=0.02, atol=1e-3)
-    evidence = stats.multivariate_normal.logpdf(cases.B_DEMAND, cov=64 * np.eye(8) + design @ np.diag([1e4, 1e2]) @ design.T)
+    evidence = stats.multivariate_normal.logpdf(
+        cases.B_DEMAND, cov=64 * np.eye(8) + design @ np.diag([1e4, 1e2]) @ design.T
+    )
     divergence = -0.5 * np.linalg.slogdet(covariance @ precision)[1]
     assert posterior.elbo == pytest.approx(evidence - divergence, abs=0.01)
     assert (posterior.khat > 0.7) == (family == "meanfield")
@@ -103,10 +105,16 @@ def test_a_posterior_keeps_its_model_and_repeats_with_its_seed():
 def test_draws_from_elsewhere_are_aligned_and_checked():
     model = bp.Model()
     model.predict("demand", bp.Poisson(model.latent("rate", bp.Gamma(2, 1), labels=["a", "b"])))
-    drawn = xr.Dataset({"rate": (("chain", "draw", "item"), np.tile([50.0, 5.0], (2, 10, 1)))}, coords={"item": ["b", "a"]})
+    drawn = xr.Dataset(
+        {"rate": (("chain", "draw", "item"), np.tile([50.0, 5.0], (2, 10, 1)))}, coords={"item": ["b", "a"]}
+    )
     for draws in (xr.DataTree.from_dict({"posterior": drawn}), {"rate": np.tile([5.0, 50.0], (20, 1))}):
         demand = bp.Posterior.from_draws(model, draws).scenarios(2048)["demand"]
         np.testing.assert_allclose(demand.mean(0), [5, 50], rtol=0.01)
-    for draws, words in (({}, "lack"), ({"rate": np.ones((5, 3))}, "shape"), ({"rate": -np.ones((5, 2))}, "above zero")):
+    for draws, words in (
+        ({}, "lack"),
+        ({"rate": np.ones((5, 3))}, "shape"),
+        ({"rate": -np.ones((5, 2))}, "above zero"),
+    ):
         with pytest.raises(bp.DataError, match=words):
             bp.Posterior.from_draws(model, draws)

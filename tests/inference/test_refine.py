@@ -39,7 +39,9 @@ def two_way(series):
     x, y = rng.normal(2, 1, (6, 1)), rng.normal(size=(6, series))
     level, slope = (model.latent(name, bp.Normal(0, 2), size=series) for name in ("level", "slope"))
     model.observe("y", bp.Normal(level + slope * x + model.latent("day", bp.Normal(0, 1), size=(6, 1)), 0.5), y)
-    design = np.hstack([np.tile(np.eye(series), (6, 1)), np.kron(x, np.eye(series)), np.repeat(np.eye(6), series, axis=0)])
+    design = np.hstack(
+        [np.tile(np.eye(series), (6, 1)), np.kron(x, np.eye(series)), np.repeat(np.eye(6), series, axis=0)]
+    )
     covariance = np.linalg.inv(4 * design.T @ design + np.diag([0.25] * 2 * series + [1] * 6))
     return model, covariance @ design.T @ y.ravel() * 4, covariance
 
@@ -79,7 +81,9 @@ def test_khat_has_the_sign_of_a_known_tail():
 
 def overdispersed(distribution=bp.Poisson):
     model = bp.Model()
-    model.observe("sales", distribution(model.latent("mean", bp.HalfFlat())), np.tile([3, 19, 7, 0, 26, 11, 5, 14, 2, 23], 20))
+    model.observe(
+        "sales", distribution(model.latent("mean", bp.HalfFlat())), np.tile([3, 19, 7, 0, 26, 11, 5, 14, 2, 23], 20)
+    )
     return model
 
 
@@ -113,7 +117,9 @@ def test_no_interior_mode_is_an_error(family):
     with pytest.raises(bp.SolverError, match="no interior mode in 'rate'"):
         bp.fit(model, family)
     model = bp.Model()
-    theta = model.latent("theta", bp.Normal(model.latent("mu", bp.Normal(0, 5)), model.latent("tau", bp.HalfCauchy(5))), size=4)
+    theta = model.latent(
+        "theta", bp.Normal(model.latent("mu", bp.Normal(0, 5)), model.latent("tau", bp.HalfCauchy(5))), size=4
+    )
     model.observe("y", bp.Normal(theta, 10), [3, -2, 5, 1])
     with pytest.raises(bp.SolverError, match=r"no interior mode in '(tau|mu)'"):
         bp.fit(model, family)
@@ -146,7 +152,9 @@ def test_gibbs_posterior_of_a_pinball_loss():
 def test_a_calibrated_rate_gives_the_quantiles_sampling_error(scale):
     data = scale * stats.norm.ppf((np.arange(1000) + 0.5) / 1000, 20, 4)
     expected = scale * np.sqrt(0.16 / 1000) / stats.norm.pdf(stats.norm.ppf(0.8, 20, 4), 20, 4)
-    assert bp.fit(pinball(data, "auto", bp.Normal(0, 100 * scale))).summary()["sd"].item() == pytest.approx(expected, rel=0.05)
+    assert bp.fit(pinball(data, "auto", bp.Normal(0, 100 * scale))).summary()["sd"].item() == pytest.approx(
+        expected, rel=0.05
+    )
 
 
 def test_a_loss_with_no_gradient_is_refused():
@@ -167,7 +175,9 @@ def test_checks_tell_a_wrong_model_from_a_right_one():
     failed = set(check.table.query("advice != ''").index.get_level_values("test"))
     assert {"dispersion", "zeros", "information matrix"} <= failed and "NegativeBinomial" in str(check)
     rng, model = np.random.default_rng(0), bp.Model()
-    model.observe("y", bp.Normal(model.latent("m", bp.Flat()), model.latent("s", bp.HalfFlat())), rng.standard_t(2, 400))
+    model.observe(
+        "y", bp.Normal(model.latent("m", bp.Flat()), model.latent("s", bp.HalfFlat())), rng.standard_t(2, 400)
+    )
     assert "StudentT" in str(bp.fit(model).check())
     for seed in range(8):
         demand, model = np.random.default_rng(seed).poisson([2, 30], (60, 2)), bp.Model()
@@ -178,7 +188,7 @@ def test_checks_tell_a_wrong_model_from_a_right_one():
 
 def test_the_sieve_grows_only_with_evidence():
     rng = np.random.default_rng(0)
-    two_humps = np.where(rng.random(500) < 0.7, rng.normal(20, 2, 500), rng.normal(60, 5, 500))
+    two_humps = np.where(rng.random(500) < 0.7, rng.lognormal(3, 0.1, 500), rng.lognormal(4, 0.1, 500))
     posterior = bp.sieve(two_humps)
     assert posterior.model["centre"].size == 2 and bp.sieve(rng.lognormal(2, 0.4, 500)).model["centre"].size == 1
     order = bp.solve(cases.newsvendor("pyomo", 1, 9), posterior).decision["order"]

@@ -32,7 +32,9 @@ def test_lcvb_over_point_masses_against_brute_force():
     def worst(a):
         def negative(rate):
             risk = a - 1 / rate + 20 * np.exp(-rate * a) / rate
-            return -(stats.invgamma.logpdf(rate, 3, scale=2) + 5 * np.log(rate) - rate * cases.A_DATA.sum() + np.log(risk))
+            return -(
+                stats.invgamma.logpdf(rate, 3, scale=2) + 5 * np.log(rate) - rate * cases.A_DATA.sum() + np.log(risk)
+            )
 
         return -negative(np.linspace(0.05, 2, 20000)).min()
 
@@ -48,7 +50,11 @@ def test_integer_lcvb_does_not_stop_early(language):
     model.derive("cost", np.stack([1.0, np.exp(2 * t[0] - 2 * t[1] - 0.6)]))
     problem, posterior = cases.choice(language, 2), bp.fit(model, "meanfield")
     picks = {method: bp.solve(problem, posterior, method) for method in ("nvb", "lcvb", "bayes")}
-    assert {method: list(result.decision["pick"]) for method, result in picks.items()} == {"nvb": [1, 0], "lcvb": [0, 1], "bayes": [0, 1]}
+    assert {method: list(result.decision["pick"]) for method, result in picks.items()} == {
+        "nvb": [1, 0],
+        "lcvb": [0, 1],
+        "bayes": [0, 1],
+    }
     assert picks["bayes"].value == pytest.approx(0.819, rel=0.005)
 
 
@@ -75,7 +81,11 @@ def test_an_infinite_expectation_still_has_a_decision_but_no_value():
 
 def test_a_method_that_does_not_fit_its_source_is_an_error():
     model, problem = cases.exponential_demand(), newsvendor("pyomo", 1, 9)
-    for source, method in [(bp.fit(model).refine(), "nvb"), (bp.fit(model).refine(), "lcvb"), (bp.fit(model, "laplace"), "lcvb")]:
+    for source, method in [
+        (bp.fit(model).refine(), "nvb"),
+        (bp.fit(model).refine(), "lcvb"),
+        (bp.fit(model, "laplace"), "lcvb"),
+    ]:
         with pytest.raises(bp.ModelError, match="needs a variational"):
             bp.solve(problem, source, method)
     with pytest.raises(bp.ModelError, match="own attitude"):

@@ -19,11 +19,15 @@ def covering(language, cap=None, **options):
     """Minimise x subject to x >= demand."""
     if language == "cvxpy":
         x, d = cp.Variable(name="x"), cp.Parameter()
-        program = cp.Problem(cp.Minimize(x), [(x >= d).set_label("cover")] + [x <= (cap or np.inf)])
+        program = cp.Problem(cp.Minimize(x), [(x >= d).set_label("cover"), x <= (cap or np.inf)])
         return bp.Problem(program, [x], {"demand": d}, **options)
     m = pyo.ConcreteModel()
     m.x, m.d = pyo.Var(initialize=7), pyo.Param(mutable=True, initialize=1)
-    m.cover, m.cap, m.cost = pyo.Constraint(expr=m.x >= m.d), pyo.Constraint(expr=m.x <= (cap or np.inf)), pyo.Objective(expr=m.x)
+    m.cover, m.cap, m.cost = (
+        pyo.Constraint(expr=m.x >= m.d),
+        pyo.Constraint(expr=m.x <= (cap or np.inf)),
+        pyo.Objective(expr=m.x),
+    )
     return bp.Problem(m, [m.x], {"demand": m.d}, **options)
 
 
@@ -105,7 +109,9 @@ def test_bad_sources(language, source, words):
 def test_an_extensive_form_past_the_limit_is_refused():
     problem = bank.random_program(3, 4).problem("pyomo")
     scenarios = bank.random_program(3, 4).scenarios
-    many = bp.Scenarios({name: np.broadcast_to(scenarios[name][0], (9_000_000, *scenarios[name].shape[1:])) for name in scenarios})
+    many = bp.Scenarios(
+        {name: np.broadcast_to(scenarios[name][0], (9_000_000, *scenarios[name].shape[1:])) for name in scenarios}
+    )
     with pytest.raises(bp.ModelError, match="past the limit"):
         bp.extensive_form(problem, many)
 

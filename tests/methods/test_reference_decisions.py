@@ -63,8 +63,12 @@ def test_scale_and_constants_do_not_move_the_decision(method):
 def test_reordering_labels_does_not_move_the_decision():
     table = pd.DataFrame(np.random.default_rng(0).gamma([2, 9, 30], size=(99, 3)), columns=["é", "b c", "=a"])
     decisions = [
-        bp.solve(cases.products("pyomo", [1] * 3, [4] * 3, [1] * 3, 99, labels=index), bp.Scenarios({"demand": table[columns]}))
-        .decision["order"].sort_index()
+        bp.solve(
+            cases.products("pyomo", [1] * 3, [4] * 3, [1] * 3, 99, labels=index),
+            bp.Scenarios({"demand": table[columns]}),
+        )
+        .decision["order"]
+        .sort_index()
         for index in (table.columns, table.columns[::-1])
         for columns in (table.columns, sorted(table.columns))
     ]
@@ -92,7 +96,10 @@ def test_lcvb_survives_a_sampled_risk_of_zero():
 def test_the_default_sample_meets_its_tolerance_and_its_error_is_honest():
     rng = np.random.default_rng(0)
     mean, sd = rng.uniform(50, 100, 60), rng.uniform(5, 10, 60)
-    problem, posterior = cases.products("cvxpy", np.ones(60), np.full(60, 9), np.ones(60), 1e9), cases.known(bp.Normal(mean, sd))
+    problem, posterior = (
+        cases.products("cvxpy", np.ones(60), np.full(60, 9), np.ones(60), 1e9),
+        cases.known(bp.Normal(mean, sd)),
+    )
     loose, tight = (bp.solve(problem, posterior, tol=tol) for tol in (1e-2, 1e-6))
     assert len(loose.scenarios) < len(tight.scenarios)
     best = cases.normal_newsvendor_risk(mean + sd * stats.norm.ppf(0.9), mean, sd, 1, 9).sum()
@@ -102,7 +109,9 @@ def test_the_default_sample_meets_its_tolerance_and_its_error_is_honest():
 
 def test_evaluate_against_the_closed_form():
     evaluation = bp.evaluate(newsvendor("cvxpy", 1, 9), {"order": 110}, cases.known(bp.Normal(100, 20)))
-    assert evaluation.value == pytest.approx(cases.normal_newsvendor_risk(110, 100, 20, 1, 9), abs=5 * evaluation.stderr)
+    assert evaluation.value == pytest.approx(
+        cases.normal_newsvendor_risk(110, 100, 20, 1, 9), abs=5 * evaluation.stderr
+    )
     exact = bp.evaluate(newsvendor("pyomo", 1, 9, "profit"), {"order": 4}, bp.Scenarios({"demand": [2, 6]}, [1, 3]))
     assert (list(exact.values), exact.value, exact.stderr, exact.infeasible_share) == ([16, 36], 31, 0, 0)
 

@@ -38,7 +38,9 @@ def test_risk_seeking_rsvb_against_its_closed_form():
         assert result.status == ("local" if gamma < 0 else "optimal")
 
 
-@pytest.mark.parametrize("options", [{"method": bp.RSVB(0.01)}, {"risk": bp.Entropic(0.001)}, {"risk": bp.Entropic(0.01, "latents")}])
+@pytest.mark.parametrize(
+    "options", [{"method": bp.RSVB(0.01)}, {"risk": bp.Entropic(0.001)}, {"risk": bp.Entropic(0.01, "latents")}]
+)
 def test_an_exponential_with_no_mean_is_refused(options):
     problem = newsvendor("pyomo", 1, 19, risk=options.get("risk"))
     with pytest.raises(bp.SolverError, match="unbounded"):
@@ -54,7 +56,11 @@ def measure(risk, losses, weights):
 
 @both_languages
 @pytest.mark.parametrize("count", [30, 1500])
-@pytest.mark.parametrize("risk", [bp.CVaR(0.8), bp.CVaR(0.9, 0.4), bp.Entropic(0.05), bp.CVaR(0.7, over="latents"), bp.Entropic(0.1, "latents")], ids=str)
+@pytest.mark.parametrize(
+    "risk",
+    [bp.CVaR(0.8), bp.CVaR(0.9, 0.4), bp.Entropic(0.05), bp.CVaR(0.7, over="latents"), bp.Entropic(0.1, "latents")],
+    ids=str,
+)
 def test_a_profit_gets_the_right_tail(language, count, risk):
     rng = np.random.default_rng(count)
     demand, weights, groups = rng.gamma(9, 2, count), rng.dirichlet(np.full(count, 5)), np.arange(count) % 10
@@ -65,7 +71,10 @@ def test_a_profit_gets_the_right_tail(language, count, risk):
         return measure(risk, (weights * (order - 10 * np.minimum(order, demand))) @ members / totals, totals)
 
     best = optimize.minimize_scalar(objective, bounds=(0, 40), method="bounded", options={"xatol": 1e-7})
-    problem, scenarios = newsvendor(language, 1, 9, "profit", risk=risk), bp.Scenarios({"demand": demand}, weights, groups=groups)
+    problem, scenarios = (
+        newsvendor(language, 1, 9, "profit", risk=risk),
+        bp.Scenarios({"demand": demand}, weights, groups=groups),
+    )
     result = bp.solve(problem, scenarios)
     assert result.value == pytest.approx(-best.fun, rel=1e-5) == -objective(result.decision["order"])
     if count == 30 and language == "cvxpy":
@@ -76,13 +85,20 @@ def test_a_profit_gets_the_right_tail(language, count, risk):
 @pytest.mark.parametrize("name", ["squares", "norms", "prices times sales", "boolean recourse"])
 def test_risk_on_conic_and_integer_programs(name, risk):
     x, weights = cp.Variable(3, name="x", nonneg=True), test_cvxpy.WEIGHTS
-    result = bp.solve(test_cvxpy.stochastic(test_cvxpy.PROGRAMS[name], x, risk=risk), bp.Scenarios(test_cvxpy.VALUES, weights))
+    result = bp.solve(
+        test_cvxpy.stochastic(test_cvxpy.PROGRAMS[name], x, risk=risk), bp.Scenarios(test_cvxpy.VALUES, weights)
+    )
     losses, rows = test_cvxpy.looped(test_cvxpy.PROGRAMS[name], x)
     losses, t = cp.hstack(losses), cp.Variable()
     if isinstance(risk, bp.CVaR):
-        expected = cp.Problem(cp.Minimize(0.3 * weights @ losses + 0.7 * (t + weights @ cp.pos(losses - t) / 0.4)), rows).solve()
+        expected = cp.Problem(
+            cp.Minimize(0.3 * weights @ losses + 0.7 * (t + weights @ cp.pos(losses - t) / 0.4)), rows
+        ).solve()
     elif "boolean" in name:  # every pattern of the five booleans
-        values = [np.max(test_cvxpy.A * (1 - np.array(on))[:, None], axis=0).sum() + test_cvxpy.B * on for on in np.ndindex((2,) * 5)]
+        values = [
+            np.max(test_cvxpy.A * (1 - np.array(on))[:, None], axis=0).sum() + test_cvxpy.B * on
+            for on in np.ndindex((2,) * 5)
+        ]
         expected = min(measure(risk, each, weights) for each in values)
     else:
         expected = cp.Problem(cp.Minimize(2 * cp.log_sum_exp(losses / 2 + np.log(weights))), rows).solve()
@@ -94,7 +110,9 @@ def test_cvar_of_a_portfolio_with_many_scenarios():
     x, r = cp.Variable(3, name="x"), cp.Parameter(3)
     problem = bp.Problem(cp.Problem(cp.Maximize(r @ x), [cp.sum(x) == 1]), [x], {"r": r}, risk=bp.CVaR(0.95))
     result = bp.solve(problem, bp.Scenarios({"r": returns}))
-    assert result.value == pytest.approx(cp.Problem(cp.Maximize(cp.sum_smallest(returns @ x, 250) / 250), [cp.sum(x) == 1]).solve(), rel=1e-5)
+    assert result.value == pytest.approx(
+        cp.Problem(cp.Maximize(cp.sum_smallest(returns @ x, 250) / 250), [cp.sum(x) == 1]).solve(), rel=1e-5
+    )
 
 
 def relaxed(problem, *relax):
@@ -112,7 +130,9 @@ def test_a_service_level_is_the_predictive_quantile(language):
     result = bp.solve(problem, AT_24)
     assert result.decision["x"] == pytest.approx(124.245, rel=0.003)
     row = result.constraints.loc["cover"]
-    assert row["target"] == 0.99 and row["met"] and row["achieved"] < 0.992 and "against a target of 0.99" in str(result)
+    assert (
+        row["target"] == 0.99 and row["met"] and row["achieved"] < 0.992 and "against a target of 0.99" in str(result)
+    )
     nvb, lcvb = (bp.solve(problem, AT_24, method).decision["x"] for method in ("nvb", "lcvb"))
     assert lcvb == pytest.approx(nvb) and nvb < result.decision["x"]
 
@@ -127,22 +147,35 @@ def test_a_chance_on_a_latent(language, level, agents, probability):
         program = cp.Problem(cp.Minimize(cases.D_AGENTS @ pick), [cp.sum(pick) == 1, quick])
     else:
         program = m = pyo.ConcreteModel()
-        m.pick, m.wait = pick, wait = pyo.Var(range(count), within=pyo.Binary), pyo.Param(range(count), mutable=True)
-        m.one, m.cost = pyo.Constraint(expr=sum(pick.values()) == 1), pyo.Objective(expr=pyo.sum_product(cases.D_AGENTS, pick))
+        m.pick, m.wait = pick, wait = (pyo.Var(range(count), within=pyo.Binary), pyo.Param(range(count), mutable=True))
+        m.one, m.cost = (
+            pyo.Constraint(expr=sum(pick.values()) == 1),
+            pyo.Objective(expr=pyo.sum_product(cases.D_AGENTS, pick)),
+        )
         m.quick = quick = pyo.Constraint(expr=pyo.sum_product(wait, pick) <= 0.2)
     problem = bp.Problem(program, [pick], {"wait": wait}, relax=[bp.Chance(quick, level)])
     result = bp.solve(problem, bp.fit(cases.staffing()))
-    assert result.value == pytest.approx(agents) and result.constraints["achieved"].item() == pytest.approx(probability, abs=0.002)
+    assert result.value == pytest.approx(agents) and result.constraints["achieved"].item() == pytest.approx(
+        probability, abs=0.002
+    )
 
 
 def all_covered(language, costs, level):
     n = len(costs)
     if language == "cvxpy":
         x, d = cp.Variable(n, name="x"), cp.Parameter(n)
-        return bp.Problem(cp.Problem(cp.Minimize(costs @ x), [rows := x >= d]), [x], {"demand": d}, relax=[bp.Chance(rows, level, joint=True)])
+        return bp.Problem(
+            cp.Problem(cp.Minimize(costs @ x), [rows := x >= d]),
+            [x],
+            {"demand": d},
+            relax=[bp.Chance(rows, level, joint=True)],
+        )
     m = pyo.ConcreteModel()
     m.x, m.d = pyo.Var(range(n)), pyo.Param(range(n), mutable=True)
-    m.cover, m.cost = pyo.Constraint(range(n), rule=lambda m, i: m.x[i] >= m.d[i]), pyo.Objective(expr=pyo.sum_product(costs, m.x))
+    m.cover, m.cost = (
+        pyo.Constraint(range(n), rule=lambda m, i: m.x[i] >= m.d[i]),
+        pyo.Objective(expr=pyo.sum_product(costs, m.x)),
+    )
     return bp.Problem(m, [m.x], {"demand": m.d}, relax=[bp.Chance(m.cover, level, joint=True)])
 
 
@@ -168,14 +201,25 @@ def test_on_given_scenarios_a_joint_level_is_exact(language):
     demand, costs = np.random.default_rng(0).normal(size=(12, 3)), np.array([1.0, 2, 3])
     best = min(costs @ demand[list(kept)].max(axis=0) for kept in combinations(range(12), 9))
     result = bp.solve(all_covered(language, costs, 0.75), bp.Scenarios({"demand": demand}))
-    assert (result.value, result.status, result.constraints["achieved"].item()) == (pytest.approx(best), "optimal", pytest.approx(0.75))
+    assert (result.value, result.status, result.constraints["achieved"].item()) == (
+        pytest.approx(best),
+        "optimal",
+        pytest.approx(0.75),
+    )
 
 
 def test_a_level_with_uncertain_coefficients():
     mean, sd = np.array([1.0, 1.2]), np.array([0.1, 0.3])
     x, gain = cp.Variable(2, name="x", nonneg=True), cp.Parameter(2)
-    best = cp.Problem(cp.Minimize(cp.sum(x)), [mean @ x - stats.norm.ppf(0.9) * cp.norm(cp.multiply(sd, x)) >= 10]).solve()
-    problem = bp.Problem(cp.Problem(cp.Minimize(cp.sum(x)), [enough := gain @ x >= 10]), [x], {"demand": gain}, relax=[bp.Chance(enough, 0.9)])
+    best = cp.Problem(
+        cp.Minimize(cp.sum(x)), [mean @ x - stats.norm.ppf(0.9) * cp.norm(cp.multiply(sd, x)) >= 10]
+    ).solve()
+    problem = bp.Problem(
+        cp.Problem(cp.Minimize(cp.sum(x)), [enough := gain @ x >= 10]),
+        [x],
+        {"demand": gain},
+        relax=[bp.Chance(enough, 0.9)],
+    )
     found = bp.solve(problem, cases.known(bp.Normal(mean, sd))).decision["x"]
     assert stats.norm.sf(10, mean @ found, np.linalg.norm(sd * found)) >= 0.9 and found.sum() < 1.003 * best
 
@@ -183,14 +227,17 @@ def test_a_level_with_uncertain_coefficients():
 def with_shortage(language, rule, expedite=None):
     """A newsvendor who would rather not stock, and a constraint on the shortage."""
     if language == "cvxpy":
-        x, short, rush, d = cp.Variable(name="x"), cp.Variable(nonneg=True), cp.Variable(nonneg=True), cp.Parameter()
+        x, short, rush, d = (cp.Variable(name="x"), cp.Variable(nonneg=True), cp.Variable(nonneg=True), cp.Parameter())
         rows = [x + short + (rush if expedite else 0) >= d, row := rule(short, d)]
         program = cp.Problem(cp.Minimize(x + 0.01 * short + (expedite or 0) * rush), [*rows, x >= 0])
         return bp.Problem(program, [x], {"demand": d}, "rest"), row
     m = pyo.ConcreteModel()
     m.x, m.short, m.rush = (pyo.Var(bounds=(0, None)) for _ in range(3))
     m.d = pyo.Param(mutable=True)
-    m.cover, m.row = pyo.Constraint(expr=m.x + m.short + bool(expedite) * m.rush >= m.d), pyo.Constraint(expr=rule(m.short, m.d))
+    m.cover, m.row = (
+        pyo.Constraint(expr=m.x + m.short + (m.rush if expedite else 0) >= m.d),
+        pyo.Constraint(expr=rule(m.short, m.d)),
+    )
     m.cost = pyo.Objective(expr=m.x + 0.01 * m.short + (expedite or 0) * m.rush)
     return bp.Problem(m, [m.x], {"demand": m.d}, "rest"), m.row
 
@@ -207,7 +254,9 @@ def test_a_level_on_recourse(language):
 def test_a_fill_rate(language, method):
     problem, row = with_shortage(language, lambda short, d: short <= 0.02 * d)
     mean, sd = cases.regression_mean(24)
-    expected = optimize.brentq(lambda x: cases.normal_newsvendor_risk(x, mean, np.hypot(sd, 8), 0, 1) - 0.02 * mean, 80, 140)
+    expected = optimize.brentq(
+        lambda x: cases.normal_newsvendor_risk(x, mean, np.hypot(sd, 8), 0, 1) - 0.02 * mean, 80, 140
+    )
     result = bp.solve(relaxed(problem, bp.OnAverage(row)), bp.fit(cases.regression_demand(24)), method)
     assert result.decision["x"] == pytest.approx(expected, rel=0.003)
     assert result.constraints["achieved"].item() == pytest.approx(result.constraints["target"].item(), rel=0.05)
@@ -231,14 +280,26 @@ def test_cvar_as_a_constraint(language):
 
 def test_evaluate_describes_the_loss():
     evaluation = bp.evaluate(newsvendor("pyomo", 1, 1), {"order": 0}, bp.Scenarios({"demand": [1.0, 2, 3, 10]}))
-    found = evaluation.mean, evaluation.variance, evaluation.size_biased_mean, evaluation.quantile(0.5), evaluation.cvar(0.5)
+    found = (
+        evaluation.mean,
+        evaluation.variance,
+        evaluation.size_biased_mean,
+        evaluation.quantile(0.5),
+        evaluation.cvar(0.5),
+    )
     assert found == pytest.approx((4, 12.5, 28.5 / 4, 2, 6.5))
 
 
 @both_languages
 def test_mistakes(language):
     problem, source = covering(language, cap=120), cases.known(bp.Normal(100, 20))
-    for make in (lambda: bp.Chance(cover(problem), 95), lambda: bp.CVaR(1), lambda: bp.CVaR(0.9, 2), lambda: bp.Entropic(-1), lambda: bp.RSVB(0)):
+    for make in (
+        lambda: bp.Chance(cover(problem), 95),
+        lambda: bp.CVaR(1),
+        lambda: bp.CVaR(0.9, 2),
+        lambda: bp.Entropic(-1),
+        lambda: bp.RSVB(0),
+    ):
         with pytest.raises(bp.ModelError, match="must"):
             make()
     with pytest.raises(bp.ModelError, match="not an active"):

@@ -74,13 +74,17 @@ def test_the_users_pyomo_solver_is_really_used(name, method):
     original = solver.solve
     solver.solve = lambda *args, **options: calls.append(1) or original(*args, **options)
     posterior = bp.fit(cases.poisson_products())
-    ours, theirs = (bp.solve(shop("pyomo", 120, integer=True), posterior, method, s, 64, time_limit=100) for s in (None, solver))
+    ours, theirs = (
+        bp.solve(shop("pyomo", 120, integer=True), posterior, method, s, 64, time_limit=100) for s in (None, solver)
+    )
     assert calls and list(theirs.decision["order"]) == list(ours.decision["order"])
     assert not dict(solver.options)
 
 
 def test_a_cvxpy_solver_gets_its_options():
-    assert bp.solve(shop("cvxpy"), SCENARIOS, solver="SCS").value == pytest.approx(bp.solve(shop("cvxpy"), SCENARIOS).value, rel=1e-3)
+    assert bp.solve(shop("cvxpy"), SCENARIOS, solver="SCS").value == pytest.approx(
+        bp.solve(shop("cvxpy"), SCENARIOS).value, rel=1e-3
+    )
     with pytest.raises(bp.SolverError, match="CLARABEL"):
         bp.solve(shop("cvxpy"), SCENARIOS, solver=("CLARABEL", {"max_iter": 1}))
 
@@ -90,7 +94,7 @@ def test_the_extensive_form_has_readable_names_and_can_be_written(tmp_path, suff
     import highspy
 
     labels = ["tea", "café au lait", "=1+1\nend"]
-    problem, scenarios = shop("pyomo", labels=labels), bp.Scenarios({"demand": pd.DataFrame(DEMAND, columns=labels)})
+    problem, scenarios = (shop("pyomo", labels=labels), bp.Scenarios({"demand": pd.DataFrame(DEMAND, columns=labels)}))
     native = bp.extensive_form(problem, scenarios)
     assert native.order["tea"].lb == 0 and native.balance[40, "tea"].equality and (3, "tea") in native.left
     native.write(str(path := tmp_path / f"form.{suffix}"), io_options={"symbolic_solver_labels": True})
@@ -133,7 +137,9 @@ def test_expectation_in_cvxpy(expression):
     x, d = cp.Variable(3, value=np.array([4.0, 9, 14])), cp.Parameter(3, nonneg=True)
     average = bp.expectation(expression(x, d), SCENARIOS, [x], {"demand": d})
     assert average.is_convex() and d.value is None
-    np.testing.assert_allclose(average.value, np.mean([expression(x, cp.Constant(row)).value for row in DEMAND], axis=0))
+    np.testing.assert_allclose(
+        average.value, np.mean([expression(x, cp.Constant(row)).value for row in DEMAND], axis=0)
+    )
 
 
 @pytest.mark.parametrize("method", ["nvb", "lcvb"])
@@ -142,12 +148,20 @@ def test_the_plugin_gives_what_solve_gives(method):
     for language in ("pyomo", "cvxpy"):
         problem = newsvendor(language, 1, 19)
         expected = bp.solve(newsvendor(language, 1, 19), posterior, method, n_scenarios=512)
-        arguments = {"source": posterior, "decide": problem.decide, "recourse": "rest", "uncertain": problem.uncertain, "n_scenarios": 512}
+        arguments = {
+            "source": posterior,
+            "decide": problem.decide,
+            "recourse": "rest",
+            "uncertain": problem.uncertain,
+            "n_scenarios": 512,
+        }
         if language == "pyomo":
             results = pyo.SolverFactory(f"bpsp.{method}").solve(problem.program, **arguments)
             assert pyo.check_optimal_termination(results) and results.result.value == expected.value
         else:
-            assert problem.program.solve(method=f"bpsp.{method}", **arguments) == expected.value == problem.program.value
+            assert (
+                problem.program.solve(method=f"bpsp.{method}", **arguments) == expected.value == problem.program.value
+            )
         assert problem.decide[0].value == expected.decision["order"]
     with pytest.raises(bp.ModelError, match="'source'"):
         pyo.SolverFactory("bpsp.nvb").solve(newsvendor("pyomo", 1, 1).program)

@@ -52,11 +52,28 @@ def test_likelihood_with_gaps_and_censoring(kind, arguments, exact):
     each = np.where(censored, exact.logsf(data - discrete), (exact.logpdf if not discrete else exact.logpmf)(data))
     data[::7] = np.nan
     model = bp.Model()
-    free = [a * np.exp(model.latent(f"a{i}", bp.Normal(0, 1))) if isinstance(a, float) else a for i, a in enumerate(arguments)]
+    free = [
+        a * np.exp(model.latent(f"a{i}", bp.Normal(0, 1))) if isinstance(a, float) else a
+        for i, a in enumerate(arguments)
+    ]
     model.observe("data", kind(*free), data, censored=censored)
     density = likelihood(model)
     assert density(np.zeros((1, density.dim)))[0] == pytest.approx(each[~np.isnan(data)].sum(), rel=1e-9)
     assert_gradient(density, np.zeros(density.dim))
+
+
+@pytest.mark.parametrize(("kind", "arguments", "exact"), SCALAR[:10], ids=lambda x: getattr(x, "__name__", ""))
+@pytest.mark.parametrize("standardised", [False, True])
+def test_priors_within_a_hierarchy(kind, arguments, exact, standardised):
+    model = bp.Model()
+    factor = np.exp(model.latent("log_factor", bp.Flat()))
+    model.latent(
+        "x", kind(*(a if kind is bp.StudentT and i == 0 else a * factor for i, a in enumerate(arguments))), size=(2, 3)
+    )
+    x, density = (exact.rvs((1, 2, 3), random_state=0), Density(model, jacobian=False, standardised=standardised))
+    z = density.unconstrain({"log_factor": np.zeros(1), "x": x})
+    assert density(z)[0] == pytest.approx(exact.logpdf(x).sum())
+    assert_gradient(Density(model, standardised=standardised), z[0])
 
 
 @every_scalar
@@ -65,13 +82,21 @@ def test_density_and_quantile(kind, arguments, exact):
     values = [op.value for op in dist.parameters]
     x = dist.quantile(u, *values)
     np.testing.assert_allclose(x, exact.ppf(u), rtol=1e-7)
-    np.testing.assert_allclose(dist.log_density(x, *values), (getattr(exact, "logpmf", None) if hasattr(exact.dist, "pmf") else exact.logpdf)(x), rtol=1e-7)
+    np.testing.assert_allclose(
+        dist.log_density(x, *values),
+        (getattr(exact, "logpmf", None) if hasattr(exact.dist, "pmf") else exact.logpdf)(x),
+        rtol=1e-7,
+    )
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.floats(-6, 15), st.floats(-3, 8), st.integers(0, 99))
 def test_count_quantiles_at_any_scale(log_mean, log_dispersion, seed):
-    mean, r, u = np.exp(log_mean), np.exp(log_dispersion), np.append(np.random.default_rng(seed).random(50), 1 - 1e-11)
+    mean, r, u = (
+        np.exp(log_mean),
+        np.exp(log_dispersion),
+        np.append(np.random.default_rng(seed).random(50), 1 - 1e-11),
+    )
     found = bp.NegativeBinomial(mean, r).quantile(u, mean, r)
     assert (stats.nbinom.cdf(found, r, r / (r + mean)) >= u - 1e-9).all()
     assert (stats.nbinom.cdf(found - 1, r, r / (r + mean)) <= u + 1e-9).all()
@@ -81,14 +106,19 @@ def test_count_quantiles_at_any_scale(log_mean, log_dispersion, seed):
 def test_tails_hold_where_scipy_underflows():
     k = np.arange(3000, 9000)
     assert special.log_gammainc(3000.0, 500.0) == pytest.approx(sc.logsumexp(stats.poisson.logpmf(k, 500)), rel=1e-10)
-    assert special.log_betainc(3000.0, 2.5, 0.5) == pytest.approx(sc.logsumexp(stats.nbinom.logpmf(k, 2.5, 0.5)), rel=1e-10)
+    assert special.log_betainc(3000.0, 2.5, 0.5) == pytest.approx(
+        sc.logsumexp(stats.nbinom.logpmf(k, 2.5, 0.5)), rel=1e-10
+    )
     assert special.log_gammaincc(2.0, 800.0) == pytest.approx(-800 + np.log(801), rel=1e-12)
 
 
 @pytest.mark.parametrize(
     ("function", "at"),
     [
-        *((f, (0.3,)) for f in (special.gammaln, special.expit, special.logit, special.log_expit, special.erf, special.ndtr)),
+        *(
+            (f, (0.3,))
+            for f in (special.gammaln, special.expit, special.logit, special.log_expit, special.erf, special.ndtr)
+        ),
         (special.log_ndtr, (-40.0,)),
         (special.xlogy, (2.0, 3.0)),
         (special.log_rising, (2.5, 7.0)),
@@ -146,13 +176,21 @@ def test_multivariate_normal_integrates_gaps_out(by_row):
 
 
 def test_matrix_and_share_priors():
-    assert bp.InverseWishart(6, COV).log_density(COV @ COV, 6.0, COV) == pytest.approx(stats.invwishart.logpdf(COV @ COV, 6, COV))
+    assert bp.InverseWishart(6, COV).log_density(COV @ COV, 6.0, COV) == pytest.approx(
+        stats.invwishart.logpdf(COV @ COV, 6, COV)
+    )
     shares, alpha = np.array([0.2, 0.5, 0.3]), np.array([2.0, 3.0, 1.5])
     assert bp.Dirichlet(alpha).log_density(shares, alpha) == pytest.approx(stats.dirichlet.logpdf(shares, alpha))
-    assert integrate.quad(lambda r: np.exp(bp.LKJ(2).log_density(np.array([[1, r], [r, 1]]), 2.5)), -1, 1)[0] == pytest.approx(1)
+    assert integrate.quad(lambda r: np.exp(bp.LKJ(2).log_density(np.array([[1, r], [r, 1]]), 2.5)), -1, 1)[
+        0
+    ] == pytest.approx(1)
     assert np.exp(-bp.LKJ(3).log_density(np.eye(3), 1.0)) == pytest.approx(np.pi**2 / 2)  # the elliptope's volume
     model = bp.Model()
-    for name, dist in {"w": bp.InverseWishart(12, COV), "d": bp.Dirichlet(alpha), "n": bp.MultivariateNormal(0, COV)}.items():
+    for name, dist in {
+        "w": bp.InverseWishart(12, COV),
+        "d": bp.Dirichlet(alpha),
+        "n": bp.MultivariateNormal(0, COV),
+    }.items():
         model.predict(name, dist)
     drawn = bp.fit(model).scenarios(8192)
     np.testing.assert_allclose(drawn["w"].mean(0), COV / 8, atol=0.005)
@@ -166,7 +204,12 @@ def test_mixtures():
     scale = np.exp(model.latent("s", bp.Normal(0, 1)))
     model.observe("zip", bp.ZeroInflated(bp.Poisson(4 * scale), 0.3 * scale), counts, censored=censored)
     model.observe("zig", bp.ZeroInflated(bp.Gamma(2 * scale, 1), 0.3), counts)
-    model.observe("mix", bp.Mixture([0.4 * scale, 1 - 0.4 * scale], [bp.Normal(scale, 1), bp.Gamma(2, scale)]), counts - 1, censored=censored)
+    model.observe(
+        "mix",
+        bp.Mixture([0.4 * scale, 1 - 0.4 * scale], [bp.Normal(scale, 1), bp.Gamma(2, scale)]),
+        counts - 1,
+        censored=censored,
+    )
     poisson, gamma, normal, y = stats.poisson(4), stats.gamma(2), stats.norm(1), counts - 1
     expected = [
         np.where(censored, 0.7 * poisson.sf(counts - 1), 0.7 * poisson.pmf(counts)) + 0.3 * (counts == 0),
@@ -194,8 +237,10 @@ def test_pooling_changes_nothing(seed, gaps, continuous, own_dispersion, size):
     def parameters(level, week, slope, r):
         return size * np.exp(level + week[day][:, None] + np.maximum(slope, 0) * x), np.exp(r)
 
-    model, shapes = bp.Model(), {"level": (4,), "week": (7,), "slope": (4,), "r": (4,) if own_dispersion else ()}
-    model.observe("y", bp.NegativeBinomial(*parameters(*(model.latent(n, bp.Flat(), s) for n, s in shapes.items()))), data)
+    model, shapes = (bp.Model(), {"level": (4,), "week": (7,), "slope": (4,), "r": (4,) if own_dispersion else ()})
+    model.observe(
+        "y", bp.NegativeBinomial(*parameters(*(model.latent(n, bp.Flat(), s) for n, s in shapes.items()))), data
+    )
     density = likelihood(model)
     z = 0.3 * rng.normal(size=(1, density.dim))
     mean, r = parameters(*(value[0] for value in density.constrain(z).values()))
@@ -217,7 +262,9 @@ def test_a_user_distribution():
     scale = model.latent("scale", bp.HalfFlat())
     model.observe("data", Rayleigh(scale), data)
     model.predict("next", Rayleigh(scale))
-    assert bp.fit(model).scenarios(4096)["next"].mean() == pytest.approx(np.sqrt(np.mean(data**2) * np.pi / 4), rel=2e-3)
+    assert bp.fit(model).scenarios(4096)["next"].mean() == pytest.approx(
+        np.sqrt(np.mean(data**2) * np.pi / 4), rel=2e-3
+    )
     with pytest.raises(bp.ModelError, match="log_survival"):
         model.observe("more", Rayleigh(scale), [1.0], censored=[True])
         bp.fit(model)

@@ -51,7 +51,9 @@ def test_nodes_behave_as_arrays_of_one_draw(expression):
 def test_apply_feeds_observations_and_predictions(vectorized):
     model = bp.Model()
     theta = model.latent("theta", bp.Flat())
-    model.observe("y", bp.Normal(bp.apply(lambda t, k: anp.multiply(k, t), theta, 2.0, vectorized=vectorized), 1), [3.0, 5.0])
+    model.observe(
+        "y", bp.Normal(bp.apply(lambda t, k: anp.multiply(k, t), theta, 2.0, vectorized=vectorized), 1), [3.0, 5.0]
+    )
     model.derive("rounded", bp.apply(lambda t: float(round(t)), theta))
     draws = bp.fit(model).draws(512)
     assert draws["theta"].mean() == pytest.approx(2, abs=1e-3)
@@ -78,7 +80,10 @@ def test_apply_feeds_observations_and_predictions(vectorized):
         (lambda m, v: m.observe("y", bp.Normal(v, 1), [[1, np.inf, 3]]), "finite"),
         (lambda m, v: m.observe("y", bp.Poisson(v), np.ones((3, 5))), r"shape \(3, 5\)"),
         (lambda m, v: m.observe("y", bp.Poisson(v), [[1, 2, 3], [1]]), "different lengths"),
-        (lambda m, v: m.observe("y", bp.Poisson(v), pd.DataFrame({"a": ["1", "n/a"], "b": 1, "c": 2})), "'n/a' at .1, 'a'"),
+        (
+            lambda m, v: m.observe("y", bp.Poisson(v), pd.DataFrame({"a": ["1", "n/a"], "b": 1, "c": 2})),
+            "'n/a' at .1, 'a'",
+        ),
         (lambda m, v: m.observe("y", bp.Poisson(v), [[1, 2, 3]], censored=[True]), "censored"),
         (lambda m, v: m.observe("y", bp.Poisson(v * [1, np.nan, 1]), [[1, 2, 3]]), "predictor"),
         (lambda m, v: m.observe("y", bp.Poisson(three_latents()[1][0]), [1]), "another model"),

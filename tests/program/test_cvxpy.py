@@ -22,18 +22,30 @@ PROGRAMS = {
     "price times sales": lambda x, a, b, c: (cp.sum(x) / 2 - b * cp.sum(cp.minimum(x, a)), []),
     "prices times sales": lambda x, a, b, c: (cp.sum(x) / 2 - a @ cp.minimum(x, b), []),
     "yield": lambda x, a, b, c: (cp.sum(x / a) + 4 * cp.sum(cp.pos(b - x)), []),
-    "functions of parameters": lambda x, a, b, c: (cp.exp(a) @ x * b + cp.norm(a) * b**2, [x >= cp.log(1 + a) + cp.maximum(b, 1.5)]),
+    "functions of parameters": lambda x, a, b, c: (
+        cp.exp(a) @ x * b + cp.norm(a) * b**2,
+        [x >= cp.log(1 + a) + cp.maximum(b, 1.5)],
+    ),
     "product of differences": lambda x, a, b, c: (b * cp.sum(cp.abs(cp.multiply(a, b - x))), []),
     "squares": lambda x, a, b, c: (cp.sum_squares(x - a) + b * cp.square(x[0]) + b * cp.square(x[1] - b), []),
     "covariance": lambda x, a, b, c: (cp.quad_form(x - a, c) - a @ x, [cp.quad_form(x, c) <= 9]),
-    "norms": lambda x, a, b, c: (cp.norm(cp.multiply(a, x) - 1) + cp.norm(x - b, 3) + cp.norm_inf(x), [cp.norm(x) <= 1]),
+    "norms": lambda x, a, b, c: (
+        cp.norm(cp.multiply(a, x) - 1) + cp.norm(x - b, 3) + cp.norm_inf(x),
+        [cp.norm(x) <= 1],
+    ),
     "exponential": lambda x, a, b, c: (cp.sum(cp.exp(a - x)) - b * cp.log(4 - cp.sum(x)) + cp.sum(cp.kl_div(x, a)), []),
-    "power": lambda x, a, b, c: (cp.sum(cp.power(cp.abs(x - a), 1.7, approx=False)) - cp.geo_mean(x + a, approx=False), []),
+    "power": lambda x, a, b, c: (
+        cp.sum(cp.power(cp.abs(x - a), 1.7, approx=False)) - cp.geo_mean(x + a, approx=False),
+        [],
+    ),
     "huber": lambda x, a, b, c: (cp.sum(cp.huber(3 * (x - a), b)), []),
     "semidefinite": lambda x, a, b, c: (cp.lambda_max(c - cp.diag(x)) + cp.sum(x) - cp.log_det(cp.diag(x + a)), []),
     "matrix recourse": lambda x, a, b, c: (cp.trace(y := later(3, 3, PSD=True)) + cp.sum(x) / 2, [y + cp.diag(x) >> c]),
     "bounded recourse": lambda x, a, b, c: (cp.sum(x) - 3 * cp.sum(y := later(3, bounds=[0, a])), [y <= x]),
-    "integer recourse": lambda x, a, b, c: (cp.sum(x) + 1.5 * cp.sum(y := later(3, integer=True)), [y >= 0, x + y >= 2 * a]),
+    "integer recourse": lambda x, a, b, c: (
+        cp.sum(x) + 1.5 * cp.sum(y := later(3, integer=True)),
+        [y >= 0, x + y >= 2 * a],
+    ),
     "boolean recourse": lambda x, a, b, c: (cp.sum(x) + b * (y := later(boolean=True)), [x + 9 * y >= a]),
     "matrix product": lambda x, a, b, c: (cp.norm1(c @ x - a) + cp.quad_over_lin(x, b), []),
     "certain cone": lambda x, a, b, c: (cp.sum(cp.pos(a - x)) + 0.3 * cp.norm(x), [cp.sum_squares(x) <= 2]),
@@ -41,7 +53,11 @@ PROGRAMS = {
 
 
 def stochastic(build, x, **arguments):
-    parameters = {"a": cp.Parameter(3, nonneg=True), "b": cp.Parameter(nonneg=True), "c": cp.Parameter((3, 3), PSD=True)}
+    parameters = {
+        "a": cp.Parameter(3, nonneg=True),
+        "b": cp.Parameter(nonneg=True),
+        "c": cp.Parameter((3, 3), PSD=True),
+    }
     loss, rows = build(x, *parameters.values())
     program = cp.Problem(cp.Minimize(loss), rows)
     used = {name: p for name, p in parameters.items() if p.id in {q.id for q in program.parameters()}}
@@ -66,7 +82,9 @@ def test_against_a_loop(name):
     assert all(p.value is None for p in problem.uncertain.values())
 
 
-@pytest.mark.parametrize("name", ["price times sales", "squares", "norms", "exponential", "integer recourse", "certain cone"])
+@pytest.mark.parametrize(
+    "name", ["price times sales", "squares", "norms", "exponential", "integer recourse", "certain cone"]
+)
 def test_lcvb_stays_near_nvb_when_the_posterior_is_tight(name):
     model = bp.Model()
     level = model.latent("level", bp.Normal(0, 0.02))
@@ -78,7 +96,21 @@ def test_lcvb_stays_near_nvb_when_the_posterior_is_tight(name):
     assert lcvb.value == pytest.approx(nvb.value, rel=0.05)
 
 
-@pytest.mark.parametrize("attributes", [{}, {"nonpos": True}, {"symmetric": True}, {"PSD": True}, {"NSD": True}, {"diag": True}, {"integer": True}, {"boolean": True}, {"bounds": [-1, 2]}], ids=str)
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {},
+        {"nonpos": True},
+        {"symmetric": True},
+        {"PSD": True},
+        {"NSD": True},
+        {"diag": True},
+        {"integer": True},
+        {"boolean": True},
+        {"bounds": [-1, 2]},
+    ],
+    ids=str,
+)
 def test_matrix_decisions_with_attributes(attributes):
     targets = np.random.default_rng(1).normal(size=(5, 3, 3)) * 2
     x, target = cp.Variable((3, 3), name="x", **attributes), cp.Parameter((3, 3))
@@ -91,7 +123,12 @@ def test_matrix_decisions_with_attributes(attributes):
 
 
 def test_certain_parameters_are_read_at_every_call():
-    x, d, cap, power = cp.Variable(name="x"), cp.Parameter(), cp.Parameter(nonneg=True, name="cap"), cp.Parameter(value=2.0)
+    x, d, cap, power = (
+        cp.Variable(name="x"),
+        cp.Parameter(),
+        cp.Parameter(nonneg=True, name="cap"),
+        cp.Parameter(value=2.0),
+    )
     program = cp.Problem(cp.Maximize(cap * cp.minimum(x, d) - cp.huber(x, cap) / 100), [x <= cp.exp(cap) * power])
     problem, scenarios = bp.Problem(program, [x], {"d": d}), bp.Scenarios({"d": [50.0, 60]})
     with pytest.raises(bp.ModelError, match="'cap' has no value"):
@@ -104,8 +141,13 @@ def test_the_tensors_match_cvxpys_public_data():
     from bpsp_opt.program.cvxpy import tensors
 
     x, a = cp.Variable(3, nonneg=True), cp.Parameter(3, value=A[0])
-    program = cp.Problem(cp.Minimize(a @ x + cp.norm(x - a) + cp.sum_squares(x)), [cp.multiply(a, x) >= 1, cp.sum(x) == 9])
-    conic, data = tensors.compiled(program, {a.id: 0}), cp.Problem(program.objective, program.constraints).get_problem_data(cp.CLARABEL)[0]
+    program = cp.Problem(
+        cp.Minimize(a @ x + cp.norm(x - a) + cp.sum_squares(x)), [cp.multiply(a, x) >= 1, cp.sum(x) == 9]
+    )
+    conic, data = (
+        tensors.compiled(program, {a.id: 0}),
+        cp.Problem(program.objective, program.constraints).get_problem_data(cp.CLARABEL)[0],
+    )
 
     def dense(terms, rows):
         table = np.zeros((rows, conic.shape[1] + 1))
@@ -118,7 +160,12 @@ def test_the_tensors_match_cvxpys_public_data():
 
 
 def test_what_cannot_be_honoured_is_refused():
-    x, y, d, price = cp.Variable(2, name="x"), cp.Variable(name="y"), cp.Parameter(2, name="d"), cp.Parameter(nonneg=True, name="price")
+    x, y, d, price = (
+        cp.Variable(2, name="x"),
+        cp.Variable(name="y"),
+        cp.Parameter(2, name="d"),
+        cp.Parameter(nonneg=True, name="price"),
+    )
     program = cp.Problem(cp.Maximize(price * cp.sum(cp.minimum(x, d)) - cp.sum(x) - cp.abs(y)))
     for arguments, words in [
         (([x], {"d": d}), "'y' are in neither"),
@@ -132,11 +179,17 @@ def test_what_cannot_be_honoured_is_refused():
     with pytest.raises(bp.DataError, match=r"'price' is declared"):
         bp.solve(problem, bp.Scenarios({"d": np.ones((2, 2)), "price": [3, -1]}))
     with pytest.raises(bp.ModelError, match="DCP"):
-        bp.solve(bp.Problem(cp.Problem(cp.Minimize(d @ cp.abs(x))), [x], {"d": d}), bp.Scenarios({"d": np.ones((1, 2))}))
+        bp.solve(
+            bp.Problem(cp.Problem(cp.Minimize(d @ cp.abs(x))), [x], {"d": d}), bp.Scenarios({"d": np.ones((1, 2))})
+        )
     with pytest.raises(bp.DataError, match="divides by zero"):
-        bp.solve(bp.Problem(cp.Problem(cp.Minimize(cp.norm(x / d))), [x], {"d": d}), bp.Scenarios({"d": np.zeros((1, 2))}))
+        bp.solve(
+            bp.Problem(cp.Problem(cp.Minimize(cp.norm(x / d))), [x], {"d": d}), bp.Scenarios({"d": np.zeros((1, 2))})
+        )
     with pytest.warns(UserWarning, match=r"d\[1\]"):
-        bp.solve(bp.Problem(cp.Problem(cp.Minimize(cp.norm(x - d[0]))), [x], {"d": d}), bp.Scenarios({"d": np.ones((1, 2))}))
+        bp.solve(
+            bp.Problem(cp.Problem(cp.Minimize(cp.norm(x - d[0]))), [x], {"d": d}), bp.Scenarios({"d": np.ones((1, 2))})
+        )
 
 
 def test_tables_in_different_orders_are_never_matched_by_position():

@@ -31,7 +31,11 @@ def test_blocks_slices_named_expressions_ranges_and_fixed_variables():
     m = pyo.ConcreteModel()
     m.site = pyo.Block(["n", "s"])
     for site in m.site.values():
-        site.d, site.stock, site.short = pyo.Param(mutable=True), pyo.Var([1, 2], bounds=(0, None)), pyo.Var(bounds=(0, None))
+        site.d, site.stock, site.short = (
+            pyo.Param(mutable=True),
+            pyo.Var([1, 2], bounds=(0, None)),
+            pyo.Var(bounds=(0, None)),
+        )
         site.gap = pyo.Expression(expr=site.d - site.stock[1])
         site.cover = pyo.Constraint(expr=site.short + site.stock[2] >= site.gap)
         site.room = pyo.Constraint(expr=(1, site.stock[2], site.d))
@@ -58,7 +62,11 @@ def test_sparse_and_multi_index_params_meet_labels_axis_by_axis():
     table = pd.DataFrame(values.reshape(1, 4), columns=pd.MultiIndex.from_product([["a", "b"], [2, 1]]))
     for scenarios in (bp.Scenarios({"d": values}, labels={"d": (["a", "b"], [2, 1])}), bp.Scenarios({"d": table})):
         assert dict(solve(m, scenarios).decision["x"]) == expected
-    for labels, words in [(None, "no labels"), ({"d": (["a", "c"], [2, 1])}, "'b', which 'd' lacks"), ({"d": (["a", "b"], ["2", "1"])}, "type only")]:
+    for labels, words in [
+        (None, "no labels"),
+        ({"d": (["a", "c"], [2, 1])}, "'b', which 'd' lacks"),
+        ({"d": (["a", "b"], ["2", "1"])}, "type only"),
+    ]:
         with pytest.raises(bp.DataError, match=words):
             solve(m, bp.Scenarios({"d": values}, labels=labels))
 
@@ -68,7 +76,9 @@ def test_functions_of_params_keep_a_program_linear():
     coefficient = pyo.exp(-m.d) / (1 + m.d) - abs(m.d - 4) ** 1.5 + pyo.Expr_if(m.d >= 3, 3, -4) * m.d * m.d
     m.y = pyo.Var(bounds=(m.d - 4, None), within=pyo.NonNegativeReals)
     m.cost = pyo.Objective(expr=coefficient * (m.x + 1) + pyo.Expr_if(m.d <= 2, m.x, m.y) + (m.x + m.y) / m.d)
-    each = np.exp(-D) / (1 + D) - abs(D - 4) ** 1.5 + np.where(D >= 3, 3, -4) * D**2 + np.maximum(D - 4, 0) * (1 + 1 / D)
+    each = (
+        np.exp(-D) / (1 + D) - abs(D - 4) ** 1.5 + np.where(D >= 3, 3, -4) * D**2 + np.maximum(D - 4, 0) * (1 + 1 / D)
+    )
     result = solve(m)
     assert result.job.reading.form.is_linear and result.value == pytest.approx(each.mean())
 
@@ -96,7 +106,11 @@ def test_a_convex_quadratic_needs_no_other_solver():
     best = optimize.minimize_scalar(lambda x: (x - 1) ** 2 + np.mean(D * np.maximum(D - x, 0) ** 2))
     for solver in (None, "highs"):
         result = solve(m, solver=solver)
-        assert (result.decision["x"], result.value, result.status) == (pytest.approx(best.x, rel=1e-5), pytest.approx(-best.fun), "optimal")
+        assert (result.decision["x"], result.value, result.status) == (
+            pytest.approx(best.x, rel=1e-5),
+            pytest.approx(-best.fun),
+            "optimal",
+        )
 
 
 @needs_ipopt
@@ -106,9 +120,15 @@ def test_a_param_at_zero_does_not_hide_a_power(power):
     m.y = pyo.Var()
     m.curve = pyo.Constraint(expr=m.y >= (m.d * m.x) ** power)
     m.cost = pyo.Objective(expr=m.y - 30 * m.x + pyo.exp(m.x / m.d))
-    best = optimize.minimize_scalar(lambda x: np.mean((D * x) ** power - 30 * x + np.exp(x / D)), bounds=(0, 10), options={"xatol": 1e-9})
+    best = optimize.minimize_scalar(
+        lambda x: np.mean((D * x) ** power - 30 * x + np.exp(x / D)), bounds=(0, 10), options={"xatol": 1e-9}
+    )
     result = solve(m)
-    assert (result.decision["x"], result.value, result.status) == (pytest.approx(best.x, rel=1e-5), pytest.approx(best.fun), "local")
+    assert (result.decision["x"], result.value, result.status) == (
+        pytest.approx(best.x, rel=1e-5),
+        pytest.approx(best.fun),
+        "local",
+    )
 
 
 @needs_ipopt
@@ -145,7 +165,9 @@ def test_piecewise(representation):
     assert bp.solve(bp.Problem(m, [m.x, m.z, m.curve], {"d": m.d}, [m.short]), SCENARIOS).value == pytest.approx(best)
 
 
-@pytest.mark.parametrize("bounded", [True, pytest.param(False, marks=pytest.mark.skipif(not shutil.which("cbc"), reason="no CBC"))])
+@pytest.mark.parametrize(
+    "bounded", [True, pytest.param(False, marks=pytest.mark.skipif(not shutil.which("cbc"), reason="no CBC"))]
+)
 def test_sos1_recourse(bounded):
     m = base()
     m.y = pyo.Var([0, 1], bounds=(0, 20 if bounded else None))
@@ -173,7 +195,7 @@ def test_transformed_disjunctions(name, options):
 
 
 def test_what_gdp_freezes_is_refused():
-    with pytest.raises(bp.ModelError, match="Disjunct.*gdp"):
+    with pytest.raises(bp.ModelError, match=r"Disjunct.*gdp"):
         solve(disjunctive())
     m = disjunctive()
     m.d = 1

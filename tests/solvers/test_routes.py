@@ -82,32 +82,41 @@ def test_products_under_a_budget(seed, integer, counts):
     demand = rng.gamma(3, 4, (300, 5))
     scenarios = bp.Scenarios({"demand": demand.round() if counts else demand}, rng.random(300))
     data = (*rng.uniform(1, 9, (3, 5)), 200.0, integer)
-    values = [v for language in ("pyomo", "cvxpy") for v in bank.by_every_route(cases.products(language, *data), scenarios).values()]
+    values = [
+        v
+        for language in ("pyomo", "cvxpy")
+        for v in bank.by_every_route(cases.products(language, *data), scenarios).values()
+    ]
     assert values == pytest.approx([values[-1]] * 6, rel=2e-6)
 
 
 def test_many_whole_orders_are_within_the_gap_of_the_relaxation():
     rng = np.random.default_rng(0)
-    data, scenarios = (*rng.uniform(1, 9, (3, 400)), 3000.0), bp.Scenarios({"demand": rng.poisson(3, (64, 400))})
+    data, scenarios = ((*rng.uniform(1, 9, (3, 400)), 3000.0), bp.Scenarios({"demand": rng.poisson(3, (64, 400))}))
     whole, relaxed = (bp.solve(cases.products("cvxpy", *data, integer), scenarios) for integer in (True, False))
     assert relaxed.value <= whole.value <= relaxed.value * 1.0001
     assert whole.decision["order"] @ data[2] <= 3000 and not (whole.decision["order"] % 1).any()
 
 
 def farmer(language):
-    plant, sell, buy, feed = np.array([150, 230, 260]), np.array([170, 150, 36, 10]), np.array([238, 210]), [200, 240]
+    plant, sell, buy, feed = (np.array([150, 230, 260]), np.array([170, 150, 36, 10]), np.array([238, 210]), [200, 240])
     if language == "pyomo":
         m = pyo.ConcreteModel()
         m.crop = crop = pyo.Param(range(3), mutable=True)
         m.acres, m.sold, m.bought = x, sold, bought = [pyo.Var(range(n), bounds=(0, None)) for n in (3, 4, 2)]
     else:
-        crop, (x, sold, bought) = cp.Parameter(3), (cp.Variable(n, nonneg=True, name=s) for n, s in ((3, "acres"), (4, "s"), (2, "b")))
+        crop, (x, sold, bought) = (
+            cp.Parameter(3),
+            (cp.Variable(n, nonneg=True, name=s) for n, s in ((3, "acres"), (4, "s"), (2, "b"))),
+        )
     loss = sum(float(c) * v[i] for costs, v in ((plant, x), (-sell, sold), (buy, bought)) for i, c in enumerate(costs))
     rows = [x[0] + x[1] + x[2] <= 500, sold[2] <= 6000, sold[2] + sold[3] <= crop[2] * x[2]]
     rows += [crop[i] * x[i] + bought[i] - sold[i] >= feed[i] for i in (0, 1)]
     if language == "pyomo":
         m.loss, m.rows = pyo.Objective(expr=loss), pyo.Constraint(range(5), rule=lambda _, i: rows[i])
-    problem = bp.Problem(m if language == "pyomo" else cp.Problem(cp.Minimize(loss), rows), [x], {"yield": crop}, [sold, bought])
+    problem = bp.Problem(
+        m if language == "pyomo" else cp.Problem(cp.Minimize(loss), rows), [x], {"yield": crop}, [sold, bought]
+    )
     return problem, bp.Scenarios({"yield": [[3, 3.6, 24], [2.5, 3, 20], [2, 2.4, 16]]})
 
 
@@ -133,11 +142,16 @@ def test_gbd_with_all_of_its_scenarios():
     assert bp.solve(dense.problem("pyomo"), dense.scenarios).value == pytest.approx(1655.628, abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "n", "optimum", "error"), [("gbd", 10_000, 1655.628, 0.01), ("lands_lsw", 20_000, 225.62, 0.02), ("20term", 256, 254_305, 250)])
+@pytest.mark.parametrize(
+    ("name", "n", "optimum", "error"),
+    [("gbd", 10_000, 1655.628, 0.01), ("lands_lsw", 20_000, 225.62, 0.02), ("20term", 256, 254_305, 250)],
+)
 def test_cutting_planes_on_sampled_programs(name, n, optimum, error):
     """20term's error is that of 256 stratified scenarios; the benchmarks check its published bounds."""
     record = public_data.load(f"programs/{name}.json")
-    dense = bank.published(record, bank.drawn(record, uniforms(n, len(record["random_blocks"]), generator(0), centred=True)))
+    dense = bank.published(
+        record, bank.drawn(record, uniforms(n, len(record["random_blocks"]), generator(0), centred=True))
+    )
     job = Job(dense.problem("pyomo"), dense.scenarios)
     batch = job.batch(dense.scenarios)
     x = job.engine.minimise([batch.average], route="cutting planes").x

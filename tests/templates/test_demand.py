@@ -12,8 +12,9 @@ from tests import public_data
 DATES = pd.date_range("2024-01-01", periods=57)
 WEEK = np.array([0.7, 0.8, 0.9, 1.0, 1.3, 1.6, 0.7])
 PROMOTION = pd.Series(np.arange(57) % 5 == 1, DATES)
-MEAN = np.outer(WEEK[DATES.weekday] * (1 + PROMOTION), [4, 12, 40, 25])
+MEAN = np.outer(WEEK[DATES.day_of_week] * (1 + PROMOTION), [4, 12, 40, 25])
 SALES = pd.DataFrame(np.random.default_rng(0).poisson(MEAN), DATES, ["é", "b c", "=d", "<e>"]).iloc[:-1]
+WITH_TOTALS = pd.DataFrame(np.vstack([SALES, SALES.sum()]))
 
 
 def mean_demand(history, name="demand", **options):
@@ -42,27 +43,53 @@ def test_priors_follow_the_scale_of_continuous_sales(scale):
 
 
 def test_stock_outs_are_censoring():
-    demand = pd.DataFrame(np.random.default_rng(0).negative_binomial(10, 1 / 3, (90, 6)), pd.date_range("2024-01-01", periods=90))
+    demand = pd.DataFrame(
+        np.random.default_rng(0).negative_binomial(10, 1 / 3, (90, 6)), pd.date_range("2024-01-01", periods=90)
+    )
     sales, out = demand.clip(upper=20), demand >= 20
     assert mean_demand(sales, horizon=7, stockouts=out.iloc[::-1, ::-1]).mean() / 7 == pytest.approx(20, rel=0.05)
     assert mean_demand(sales, horizon=7).mean() / 7 < 18
 
 
 def test_new_dead_constant_and_closed():
-    sales = SALES.assign(new=np.where(np.arange(56) > 52, 20, np.nan), unlisted=np.nan, never=0, same=10, dead=np.where(np.arange(56) < 30, 15, 0))
+    sales = SALES.assign(
+        new=np.where(np.arange(56) > 52, 20, np.nan),
+        unlisted=np.nan,
+        never=0,
+        same=10,
+        dead=np.where(np.arange(56) < 30, 15, 0),
+    )
     found = mean_demand(sales, horizon=7) / 7
-    assert 10 < found["new"] < 30 and 0 < found["unlisted"] < np.inf and found["never"] < 0.3 and 8 < found["same"] < 12 and found["dead"] < 3
+    assert (
+        10 < found["new"] < 30
+        and 0 < found["unlisted"] < np.inf
+        and found["never"] < 0.3
+        and 8 < found["same"] < 12
+        and found["dead"] < 3
+    )
     closed = SALES.mask(SALES.index.to_series() == DATES[50], 0)
     pd.testing.assert_series_equal(mean_demand(closed), mean_demand(SALES.drop(DATES[50])))
 
 
-@pytest.mark.parametrize("table", [SALES.iloc[:1], SALES.iloc[:2, :1], 0 * SALES, SALES["b c"], SALES.reset_index(drop=True)])
+@pytest.mark.parametrize(
+    "table", [SALES.iloc[:1], SALES.iloc[:2, :1], 0 * SALES, SALES["b c"], SALES.reset_index(drop=True)]
+)
 def test_very_little_is_enough(table):
     scenarios = bp.fit(bp.demand_model(table)).refine().scenarios(256)
     assert np.all(np.median(scenarios["demand"], axis=0) <= 2 * table.max(axis=0) + 1)
 
 
-@pytest.mark.parametrize(("frequency", "season", "following"), [("D", 7, "2024-01-31"), ("B", 7, "2024-02-12"), ("W-MON", 52, "2024-07-29"), ("MS", 12, "2026-07-01"), ("ME", 12, "2026-07-01"), ("QS", 4, "2031-07-01")])
+@pytest.mark.parametrize(
+    ("frequency", "season", "following"),
+    [
+        ("D", 7, "2024-01-31"),
+        ("B", 7, "2024-02-12"),
+        ("W-MON", 52, "2024-07-29"),
+        ("MS", 12, "2026-07-01"),
+        ("ME", 12, "2026-07-01"),
+        ("QS", 4, "2031-07-01"),
+    ],
+)
 def test_calendars(frequency, season, following):
     table = SALES.iloc[:30].set_axis(pd.date_range("2024-01-01", periods=30, freq=frequency))
     kept = History(table.drop(table.index[[3, 4]]))
@@ -79,7 +106,10 @@ def test_calendars(frequency, season, following):
         lambda t: t.astype("Int64"),
         lambda t: t.astype(object),
         lambda t: t.set_axis(t.index.date),
-        *(lambda t, f=f: t.set_axis(t.index.strftime(f)) for f in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m-%d 00:00", "%Y%m%d")),
+        *(
+            lambda t, f=f: t.set_axis(t.index.strftime(f))
+            for f in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m-%d 00:00", "%Y%m%d")
+        ),
         lambda t: t.set_axis(t.index.strftime("%Y%m%d").astype(int)),
         lambda t: pd.read_csv(io.StringIO(t.to_csv().replace("\n", ",\n") + ",,,,,\n,,,,,\n"), index_col=0),
     ],
@@ -93,9 +123,9 @@ def test_tables_as_people_keep_them(untidy):
     [
         (pd.concat([SALES, SALES.iloc[:1]]), {}, "duplicate dates: '2024-01-01'"),
         (SALES.iloc[:10].set_axis(DATES[:10].strftime("%d/%m/%Y")), {}, "ambiguous"),
-        (pd.concat([SALES, SALES.sum().to_frame("Total").T]), {}, "totals row"),
-        (pd.concat([SALES, SALES.sum().to_frame().T.set_axis([None])]), {}, "totals"),
-        (pd.concat([SALES, SALES.sum().to_frame().T], ignore_index=True), {}, "totals row"),
+        (WITH_TOTALS.set_axis([*DATES[:-1], "Total"]), {}, "totals row"),
+        (WITH_TOTALS.set_axis([*DATES[:-1], None]), {}, "totals"),
+        (WITH_TOTALS, {}, "totals row"),
         (SALES.assign(Total=SALES.sum(axis=1)), {}, "sum of the others"),
         (SALES.reset_index(), {}, "dates belong in the index"),
         (SALES - 3, {}, "negative"),
@@ -107,7 +137,7 @@ def test_tables_as_people_keep_them(untidy):
         (SALES, {"features": {"price": SALES.iloc[:, :2]}}, "lacks the series"),
         (SALES, {"stockouts": SALES}, "True or False"),
         (SALES, {"horizon": 0}, "horizon"),
-        (pd.read_csv(io.StringIO((SALES / 2).to_csv(sep=";", decimal=",")), index_col=0, on_bad_lines="skip"), {}, "sep="),
+        (pd.read_csv(io.StringIO(SALES.to_csv(sep=";")), index_col=0), {}, "sep="),
     ],
 )
 def test_what_is_ambiguous_is_refused(table, options, words):
@@ -117,19 +147,25 @@ def test_what_is_ambiguous_is_refused(table, options, words):
 
 def test_features_in_another_order():
     price = pd.DataFrame(np.random.default_rng(0).random((57, 4)), DATES, SALES.columns)
-    pd.testing.assert_series_equal(mean_demand(SALES, features={"p": price.iloc[::-1, ::-1]}), mean_demand(SALES, features={"p": price}))
+    pd.testing.assert_series_equal(
+        mean_demand(SALES, features={"p": price.iloc[::-1, ::-1]}), mean_demand(SALES, features={"p": price})
+    )
 
 
 def test_it_runs_on_real_stock_outs():
     rows = pd.read_csv(public_data.path("freshretail_daily_stockouts.csv")).query("store_id == 0")
-    sales, hours = (rows.pivot(index="date", columns="product_id", values=name) for name in ("sales", "stockout_hours_6_22"))
+    sales, hours = (
+        rows.pivot(index="date", columns="product_id", values=name) for name in ("sales", "stockout_hours_6_22")
+    )
     assert 1.05 < mean_demand(sales, stockouts=hours > 0).sum() / mean_demand(sales).sum() < 2
 
 
 def test_arrivals_cover_their_own_kind_of_truth():
     rng, dates = np.random.default_rng(0), pd.bdate_range("2024-01-01", periods=31)
-    expected = np.outer(np.array([1.3, 1, 1, 1, 0.9])[dates.weekday], 200 + 300 * np.sin(np.linspace(0, 3, 12)))
-    calls = pd.DataFrame(rng.poisson(expected * np.exp(rng.normal(0, 0.08, (31, 1)))), dates, [f"{h}:00" for h in range(8, 20)])
+    expected = np.outer(np.array([1.3, 1, 1, 1, 0.9])[dates.day_of_week], 200 + 300 * np.sin(np.linspace(0, 3, 12)))
+    calls = pd.DataFrame(
+        rng.poisson(expected * np.exp(rng.normal(0, 0.08, (31, 1)))), dates, [f"{h}:00" for h in range(8, 20)]
+    )
     scenarios = bp.fit(bp.arrival_model(calls.iloc[:-1])).refine().scenarios(4096)
     assert list(scenarios.labels["rate"][0]) == list(calls.columns)
     np.testing.assert_allclose(scenarios["rate"].mean(axis=0), expected[-1], rtol=0.1)

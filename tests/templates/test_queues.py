@@ -12,7 +12,9 @@ from bpsp_opt import queues
 def chain(agents, load, patience=np.inf, room=20_000):
     """The stationary probabilities of 0, 1, ... calls in the system, with a handling time of 1."""
     n = np.arange(1, agents + room + 1)
-    return special.softmax(np.append(0, np.cumsum(np.log(load / (np.minimum(n, agents) + np.maximum(n - agents, 0) / patience)))))
+    return special.softmax(
+        np.append(0, np.cumsum(np.log(load / (np.minimum(n, agents) + np.maximum(n - agents, 0) / patience))))
+    )
 
 
 @pytest.mark.parametrize(("agents", "load"), [(1, 0.5), (12, 10.3), (300, 250.0), (5000, 4950.0), (5000, 4000.0)])
@@ -27,7 +29,9 @@ def test_erlang_b_and_c(agents, load):
     assert queues.service_level(needed - 1, load, 0.1) < 0.8 <= queues.service_level(needed, load, 0.1)
 
 
-@pytest.mark.parametrize(("agents", "load", "patience"), [(5, 4.0, 2.0), (5, 9.0, 0.5), (3000, 2990.0, 1.5), (3000, 4500.0, 2.0)])
+@pytest.mark.parametrize(
+    ("agents", "load", "patience"), [(5, 4.0, 2.0), (5, 9.0, 0.5), (3000, 2990.0, 1.5), (3000, 4500.0, 2.0)]
+)
 def test_erlang_a(agents, load, patience):
     waiting = chain(agents, load, patience)[agents:]
     queue = waiting @ np.arange(len(waiting))
@@ -53,4 +57,6 @@ def test_a_table_over_draws():
     load = model.latent("load", bp.Gamma(20, 2), size=2)
     model.derive("wait", queues.erlang_c(agents, load[:, None]))
     draws = bp.fit(model).draws(4)
-    np.testing.assert_allclose(draws["wait"], [[[queues.erlang_c(k, a) for k in agents] for a in row] for row in draws["load"]], rtol=1e-9)
+    np.testing.assert_allclose(
+        draws["wait"], [[[queues.erlang_c(k, a) for k in agents] for a in row] for row in draws["load"]], rtol=1e-9
+    )

@@ -58,6 +58,10 @@ class Distribution:
         """The log probability of a value of at least `x`."""
         raise ModelError(f"{self.name} has no log_survival method, so its data cannot be censored.")
 
+    def log_prior(self, x: Array, *parameters: Array) -> Array:
+        """Values by draw, on axis 0, whose sum is the log density. A subclass may fuse the sum."""
+        return self.log_density(x, *parameters)
+
     def log_zero(self, *parameters: Array) -> Array:
         """The log probability of exactly zero, for counts."""
         return self.log_density(np.zeros(()), *parameters)

@@ -1,5 +1,6 @@
 """Distributions of one real number."""
 
+from functools import partial
 from typing import Any
 
 import autograd.numpy as anp
@@ -21,6 +22,18 @@ LOG_2 = np.log(2)
 def _normal(x: Array, mean: Array, sd: Array) -> Array:
     z = (x - mean) / sd
     return -0.5 * z * z - (anp.log(sd) + LOG_SQRT_2PI)
+
+
+def location_scale_terms(
+    df: Array, needed: list[bool], x: Array, loc: Array, scale: Array
+) -> tuple[Array, list[Array]]:
+    """The log density per draw and its partials, for a Student t; for a normal, if `df` is None."""
+    z = (x - loc) / scale
+    pull = z if df is None else z * (df + 1) / (df + z * z)
+    each = -0.5 * z * z if df is None else special.log_rising(df / 2, 0.5) - (df + 1) / 2 * np.log1p(z * z / df)
+    value = (each - (np.log(scale) + LOG_SQRT_2PI)).reshape(len(x), -1).sum(axis=1)
+    slope = pull / scale if any(needed) else None
+    return value, [-slope if needed[0] else None, slope, (pull * z - 1) / scale if needed[2] else None]  # type: ignore[operator]
 
 
 def _pooled_normal(mean: Array, sd: Array, count: Array, centre: Array, spread: Array) -> Array:
@@ -50,6 +63,9 @@ class Normal(Distribution):
 
     def log_density(self, x: Array, mean: Array, sd: Array) -> Array:
         return _normal(x, mean, sd)
+
+    def log_prior(self, x: Array, mean: Array, sd: Array) -> Array:
+        return special.per_draw_sum(partial(location_scale_terms, None), x, mean, sd)
 
     def quantile(self, u: Array, mean: Array, sd: Array) -> Array:
         return mean + sd * sc.ndtri(u)
@@ -98,6 +114,11 @@ class StudentT(Distribution):
         constant = special.log_rising(df / 2, 0.5) - LOG_SQRT_2PI - anp.log(scale)
         return constant - (df + 1) / 2 * anp.log1p(z * z / df)
 
+    def log_prior(self, x: Array, df: Array, loc: Array, scale: Array) -> Array:
+        if not isinstance(self.parameters[0], Constant):
+            return self.log_density(x, df, loc, scale)
+        return special.per_draw_sum(partial(location_scale_terms, df), x, loc, scale)
+
     def quantile(self, u: Array, df: Array, loc: Array, scale: Array) -> Array:
         return loc + scale * sc.stdtrit(df, u)
 
@@ -117,6 +138,9 @@ class HalfNormal(Distribution):
 
     def log_density(self, x: Array, scale: Array) -> Array:
         return _normal(x, 0.0, scale) + LOG_2
+
+    def log_prior(self, x: Array, scale: Array) -> Array:
+        return special.per_draw_sum(partial(location_scale_terms, None), x, 0.0, scale) + x.size / len(x) * LOG_2
 
     def quantile(self, u: Array, scale: Array) -> Array:
         return scale * np.sqrt(2) * sc.erfinv(u)

@@ -60,7 +60,11 @@ class ZeroInflated(Distribution):
 
     def log_zero(self, p_zero: Array, *rest: Array) -> Array:  # type: ignore[override]
         inflated = anp.log(p_zero + 1e-300)
-        return anp.logaddexp(inflated, anp.log1p(-p_zero) + self.part.log_zero(*rest)) if self.values_lie_in.discrete else inflated
+        return (
+            anp.logaddexp(inflated, anp.log1p(-p_zero) + self.part.log_zero(*rest))
+            if self.values_lie_in.discrete
+            else inflated
+        )
 
     def quantile(self, u: Array, p_zero: Array, *rest: Array) -> Array:
         within = np.clip((u - p_zero) / np.maximum(1 - p_zero, EDGE), EDGE, 1 - EDGE)
@@ -92,7 +96,7 @@ class Mixture(Distribution):
     """A value of one of `dists`, chosen with the probabilities on the last axis of `weights`."""
 
     def __init__(self, weights: Any, dists: Sequence[Distribution]) -> None:
-        self.parts = list(dists) if isinstance(dists, list | tuple) else [dists]
+        self.parts: list[Any] = list(dists) if isinstance(dists, list | tuple) else [dists]
         for part in self.parts:
             _check_part(self.name, part)
         shares = as_node(weights, "Mixture's weights")

@@ -133,7 +133,9 @@ class CvxpyReading(Reading):
             integer=integer,
             cost=Entries.summed(column_of[cost.column], cost.feature, cost.value, n, count),
             offset=Entries.summed(offset.row, offset.feature, offset.value, 1, count),
-            quadratic=Triplets.summed(column_of[squares.row], column_of[squares.column], squares.feature, squares.value, count),
+            quadratic=Triplets.summed(
+                column_of[squares.row], column_of[squares.column], squares.feature, squares.value, count
+            ),
             matrix=Triplets.summed(left.row, column_of[left.column], left.feature, left.value, count),
             sense=np.where(np.arange(m) < conic.equalities, EQUAL, AT_LEAST),
             rhs=Entries.summed(right.row, right.feature, -right.value, m, count),
@@ -158,7 +160,11 @@ class CvxpyReading(Reading):
         for parameter in self._parameters:
             unused = np.setdiff1d(np.arange(parameter.size), used - start)
             start += parameter.size
-            if unused.size and rewriter.stand_ins[parameter.id].id not in feeding and not rewriting.is_structured(parameter):
+            if (
+                unused.size
+                and rewriter.stand_ins[parameter.id].id not in feeding
+                and not rewriting.is_structured(parameter)
+            ):
                 names = _names(parameter.name(), parameter.shape)
                 entries = listing(str(names[i]) for i in unused)
                 warnings.warn(f"The uncertain values {entries} have no effect on the program.", stacklevel=2)

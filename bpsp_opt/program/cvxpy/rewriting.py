@@ -142,7 +142,9 @@ def relies_on_sign(problem: Any, parameter: Any) -> bool:
     if not (parameter.is_nonneg() or parameter.is_nonpos()):
         return False
     unsigned = {id(parameter): cp.Parameter(parameter.shape)}
-    parts = (part for part in (problem.objective, *problem.constraints) if parameter.id in {p.id for p in part.parameters()})
+    parts = (
+        part for part in (problem.objective, *problem.constraints) if parameter.id in {p.id for p in part.parameters()}
+    )
     try:
         return not all(part.tree_copy(unsigned).is_dcp() for part in parts)
     except ValueError:

@@ -58,7 +58,9 @@ class Stacker:
         if isinstance(node, AffAtom) and len(varying) == len(node.args) == 1:
             probe = cp.Variable(node.args[0].shape, value=np.zeros(node.args[0].shape))
             jacobian = node.copy([probe]).grad[probe]
-            return self(node.args[0]) @ (jacobian if sparse.issparse(jacobian) else np.reshape(jacobian, (probe.size, -1)))
+            return self(node.args[0]) @ (
+                jacobian if sparse.issparse(jacobian) else np.reshape(jacobian, (probe.size, -1))
+            )
         if node.size == 1 and (reduced := self._reduced(node)) is not None:
             return cp.reshape(reduced, (self.scenarios, 1), order="F")
         return self._looped(node)

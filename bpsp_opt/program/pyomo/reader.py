@@ -220,7 +220,9 @@ class PyomoReading(Reading):
                 "itself. If those entries really are unused, list only the others in `uncertain`."
             )
         self.form = with_binaries_for_sos(form)
-        self.inputs = Inputs(bindings, form.features, partial(_derive, len(self.entries), list(builder.collect.algebra.derived)))
+        self.inputs = Inputs(
+            bindings, form.features, partial(_derive, len(self.entries), list(builder.collect.algebra.derived))
+        )
         self.variables = _by_component(form.column_names[: form.decisions])
         self.columns, self._recourse = builder.variables, list(second.values())
         self._rows = dict(builder.rows_by_constraint)

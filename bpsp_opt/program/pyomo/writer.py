@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,13 @@ def model_of(flat: Flat, columns: list[Name], rows: list[Name], sign: float = 1.
         return LinearExpression(linear_vars=[v for v, _ in pairs], linear_coefs=[c for _, c in pairs])
 
     starts, indices, values = (x.tolist() for x in (flat.matrix.indptr, flat.matrix.indices, flat.matrix.data))
-    bodies = [linear(indices[a:b], values[a:b]) for a, b in zip(starts, starts[1:])]
+    bodies = [linear(indices[a:b], values[a:b]) for a, b in pairwise(starts)]
     for term, features in flat.nonlinear:
         bodies[term.row] = bodies[term.row] + term.value(features.tolist(), z, FUNCTIONS)
     constraints = []
-    for (component, key), body, sense, rhs in zip(_add(model, rows, pyo.Constraint), bodies, flat.sense, flat.rhs.tolist()):
+    for (component, key), body, sense, rhs in zip(
+        _add(model, rows, pyo.Constraint), bodies, flat.sense, flat.rhs.tolist()
+    ):
         component[key] = body == rhs if sense == EQUAL else body <= rhs if sense == AT_MOST else body >= rhs
         constraints.append(component[key])
     for number, sos in enumerate(flat.sos):
@@ -143,7 +146,8 @@ def solve(flat: Flat, solver: Any, seconds: float) -> Answer:
 
 
 def _run(solver: Any, name: str, model: Any, seconds: float) -> Status:
-    options, settings = getattr(solver, "options", {}), {}
+    options = getattr(solver, "options", {})
+    settings: dict[str, Any] = {}
     before = dict(options)
     if np.isfinite(seconds) and "ipopt" in name.lower():
         settings["options"] = {"max_cpu_time": max(seconds, 0.01)}
