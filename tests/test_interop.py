@@ -92,7 +92,7 @@ def test_progressive_hedging_on_two_ranks():
     pytest.importorskip("mpi4py")
     code = """
 from mpisppy.opt.ph import PH
-options = {"solver_name": "ipopt", "PHIterLimit": 60, "defaultPHrho": 1, "convthresh": 1e-4, "verbose": False,
+options = {"solver_name": "ipopt", "PHIterLimit": 40, "defaultPHrho": 0.3, "convthresh": 0, "verbose": False,
            "display_progress": False, "display_timing": False, "iter0_solver_options": {}, "iterk_solver_options": {}}
 hedging = PH(options, creator.names, creator)
 hedging.ph_main()

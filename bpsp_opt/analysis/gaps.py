@@ -3,7 +3,6 @@
 The theory bounds these gaps by constants that cannot be computed. They are measured here instead.
 """
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,6 @@ from scipy.special import logsumexp, stdtrit
 
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, number_between
-from bpsp_opt.inference.beliefs import Belief, Particles
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Job
 from bpsp_opt.methods.result import Result
@@ -34,17 +32,27 @@ class Informed:
     ours: Array
 
 
+def _truths(sampler: Sampler, x: Array, count: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Draws of the latents, stratified by the decision's own loss under them, which regret follows closely."""
+    predictive = sampler.predictive
+    inner = 16 if predictive.outcome_width else 1
+    pool = max(count, min(sampler.affordable(0.3, 1), sampler.largest_batch, 32768 * inner) // inner) if count > 1 else 1
+    latents = predictive.belief.latents(uniforms(pool, predictive.belief.width, rng, centred=True))
+    if pool == count:
+        return latents
+    points = np.tile(uniforms(inner, predictive.outcome_width, rng, centred=True), (pool, 1))
+    losses = sampler.job.engine.losses(x, sampler.job.sample(predictive.given(latents, points, inner)))
+    chosen = np.argsort(losses.reshape(pool, inner).mean(axis=1))[((np.arange(count) + 0.5) * pool / count).astype(int)]
+    return {name: values[chosen] for name, values in latents.items()}
+
+
 def knowing_the_latents(sampler: Sampler, x: Array) -> Informed:
     job, predictive = copy(sampler.job), sampler.predictive
     job.levels = None  # a level then holds under each truth's own outcomes
     inner = sampler.affordable(0.02, 64, 512, solving=True) if predictive.outcome_width else 1
-    count = (
-        power_of_two(sampler.affordable(8, 64, 1 << 20, solving=True) / (inner + 16), 32, 512)
-        if predictive.belief.width
-        else 1
-    )
-    rng = generator(sampler.seed, BOUNDING)
-    latents, rows = predictive.belief.latents(uniforms(count, predictive.belief.width, rng, centred=True)), []
+    count = power_of_two(sampler.affordable(8, 64, 1 << 20, solving=True) / (inner + 16), 32, 256)
+    count, rng = count if predictive.belief.width else 1, generator(sampler.seed, BOUNDING)
+    latents, rows = _truths(sampler, x, count, rng), []
     with progress("Solving for each truth", count) as step:
         for i in range(count):
             points = uniforms(inner, predictive.outcome_width, rng, centred=True)
@@ -73,14 +81,12 @@ class Gap(Reported):
     @cached_property
     def _replicates(self) -> tuple[Array, Array]:
         """Each replicate's gap is our value less a lower bound on the optimum, on the same scenarios."""
-        job, belief, x = self._job, self._exact.belief, self._result.x
+        job, x = self._job, self._result.x
         n = max(self._sampler.affordable(0.02, 64, 4096, solving=True), min(len(self._result.scenarios), 2048))
         count = 16 if n <= self._sampler.affordable(0.3, 1, solving=True) else 8
         gaps, optima = [], []
-        # Independent sets of draws put the refinement's own error into the spread.
-        beliefs: Sequence[Belief] = belief.independent(count) if isinstance(belief, Particles) else [belief] * count
-        for i, own in enumerate(beliefs):
-            batch = Sampler(job, self._exact.holding(own, "replicate"), self._seed).independent(n, BOUNDING, i)
+        for i, own in enumerate(self._sampler.replicas(count)):
+            batch = own.independent(n, BOUNDING, i)
             solution = job.decide(batch, x)
             optima.append(job.value(solution.x, batch) - solution.gap)
             gaps.append(job.value(x, batch) - optima[-1])

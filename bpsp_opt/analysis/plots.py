@@ -83,7 +83,7 @@ def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
     ax.hist(
         values,
         50,
-        np.quantile(values, [0.001, 0.999]) if finite.any() else None,
+        range=np.quantile(values, [0.001, 0.999]) if finite.any() else None,
         weights=weights,
         color="C0",
         alpha=0.6,

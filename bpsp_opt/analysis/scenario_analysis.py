@@ -11,7 +11,7 @@ import pandas as pd
 
 from bpsp_opt.analysis.evaluate import batches_of, checked_decision
 from bpsp_opt.analysis.gaps import knowing_the_latents
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import Error, InfeasibleError, ModelError
 from bpsp_opt.inference.beliefs import Particles
 from bpsp_opt.inference.posterior import Posterior
@@ -28,11 +28,11 @@ from bpsp_opt.solvers.samples import Average
 from bpsp_opt.tables import entry_names
 
 
-def _scenarios(job: Job, source: Source, seed: int) -> Scenarios:
+def _scenarios(job: Job, source: Source, seed: int, most: int = 16384) -> Scenarios:
     if isinstance(source, Scenarios):
         return source
     sampler = Sampler(job, source, seed)
-    return sampler.for_solving(sampler.affordable(0.5, 64, 16384, solving=True)).scenarios
+    return sampler.for_solving(sampler.affordable(0.5, 64, most, solving=True)).scenarios
 
 
 def at_the_mean(scenarios: Scenarios) -> Scenarios:
@@ -120,7 +120,8 @@ def value_of_information(problem: Problem, source: Source, seed: int = 0) -> Inf
         raise ModelError(
             "With `relax`, one scenario has no optimum of its own, so the value of information is undefined."
         )
-    batch: Batch = job.batch(_scenarios(job, source, seed))
+    most = power_of_two(5e6 / (1 + job.engine.foresight.evaluator.microseconds), 64, 16384)
+    batch: Batch = job.batch(_scenarios(job, source, seed, most))
     x = job.decide(batch).x
     value, foreseen = job.value(x, batch), job.engine.foresight.losses(np.zeros(0), batch.sample)
     mean = job.sample(at_the_mean(batch.scenarios))

@@ -36,7 +36,7 @@ class Study:
     def table(self) -> pd.DataFrame:
         """Each gap's mean and standard error, by method and size."""
         groups = self.runs.groupby(["method", "size"], sort=False)[GAPS]
-        return groups.mean().join(groups.sem(), rsuffix="_stderr").sort_index()
+        return groups.mean().join(groups.sem().add_suffix("_stderr")).sort_index()
 
     @property
     @quietly

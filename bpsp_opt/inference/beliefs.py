@@ -21,6 +21,9 @@ class Parametric:
     def latents(self, points: Array) -> dict[str, Array]:
         return self.density.constrain(self.q.draw(self.q.noise(points)))
 
+    def independent(self, count: int) -> list["Parametric"]:
+        return [self] * count
+
 
 class Particles:
     """Weighted draws on the natural scale. `sets` deals them into independent sets."""

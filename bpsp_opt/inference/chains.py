@@ -26,6 +26,8 @@ class Chains:
         self.wanted = float(
             np.clip(EFFORT / density.work / density.dim**2, np.clip(2**21 / density.work, 100, 400), 6000)
         )
+        if len(modes) > 1:  # their weights are shares, which take many draws to know
+            self.wanted = max(self.wanted, min(6000, 2**23 / density.work))
         self.count = power_of_two(min(2**17 / density.work, self.wanted / 12), 8, 256)
         q = modes[0]
         starts = [mode.draw(rng.standard_normal((self.count, mode.width))) for mode in modes]

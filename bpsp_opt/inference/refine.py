@@ -1,6 +1,7 @@
 """The posterior itself: by importance weights where they are reliable, and otherwise by HMC."""
 
 import numpy as np
+from scipy.special import ndtr
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import Error
@@ -15,6 +16,7 @@ from bpsp_opt.sampling import uniforms
 SETS = 16  # independent lattices, so that the draws' own error can be measured
 RELIABLE_KHAT = 0.5
 LEAST_SIZE = 1000
+CURVE_DIMENSIONS = 6
 
 
 def exact(density: Density, q: Family, rng: np.random.Generator) -> tuple[Particles, str]:
@@ -70,12 +72,24 @@ def _weighted(density: Density, modes: list[FullRank], rng: np.random.Generator)
 
 
 def _particles(density: Density, z: Array, weights: Array, sets: Array) -> Particles:
-    """In order along their main axis, so that a stratified choice of them is stratified along it."""
-    standard = (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300)
-    axis = np.ones(density.dim) + np.arange(density.dim) / density.dim
+    order = _neighbourly_order(z)
+    order = order[weights[order] > 0]
+    return Particles(density.constrain(z[order]), weights[order], sets[order])
+
+
+def _neighbourly_order(z: Array) -> Array:
+    """An order in which a stratified choice of draws is stratified in space.
+
+    That is a Z-order curve through the principal axes or, with many of them, the line along the main one.
+    """
+    standard, dim = (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300), z.shape[1]
+    if 1 < dim <= CURVE_DIMENSIONS:
+        scores = standard @ np.linalg.eigh(standard.T @ standard)[1]
+        cells = (ndtr(scores / (scores.std(axis=0) + 1e-300)) * 255.99).astype(np.uint8)
+        bits = np.unpackbits(cells[:, None, ::-1], axis=1).reshape(len(z), -1)
+        return np.argsort(bits @ (1 << np.arange(8 * dim)[::-1]))
+    axis = np.ones(dim) + np.arange(dim) / dim
     for _ in range(8):
         axis = standard.T @ (standard @ axis)
         axis /= np.linalg.norm(axis) + 1e-300
-    order = np.argsort(standard @ axis)
-    order = order[weights[order] > 0]
-    return Particles(density.constrain(z[order]), weights[order], sets[order])
+    return np.argsort(standard @ axis)

@@ -80,11 +80,16 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
             if is_last or gap <= tol:
                 solution = _guarded(sampler, batch, solution, guards)
                 assessment = confirmed(sampler, solution.x, n if solution.status != "time_limit" else 0)
-                if is_last or not _is_surprise(assessment, honoured, tol * spread):
+                if is_last or not _is_surprise(assessment, honoured, batch.groups, tol * spread):
                     break
             previous, n = solution, GROWTH * n
             step()
     outcome = Outcome(solution, batch, assessment, history, guards, spread=spread)
+    if solution.status == "local" and solution.gap > tol * spread and job.reading.form.is_linear:
+        outcome.notes.append(
+            "The whole-number choices are the best found, not proven the best. For a proof, which may take long, "
+            "solve on posterior.scenarios(n)."
+        )
     if gap > tol and solution.status != "time_limit":
         outcome.notes.append(
             f"The sample reached its cap with an estimated gap of {gap:.2g} spreads, above tol={tol:g}."
@@ -102,8 +107,10 @@ def _gap(job: Job, batch: Batch, earlier: Array, x: Array, losses: Array, spread
     return abs(excess) / (GROWTH + 1) / spread  # negative where the earlier one leant on a relaxed row
 
 
-def _is_surprise(assessment: Assessment, losses: Array, allowed: float) -> bool:
+def _is_surprise(assessment: Assessment, losses: Array, groups: Array, allowed: float) -> bool:
     """Whether fresh scenarios hold losses that the sample gave no sign of."""
+    if groups is not None:
+        losses = np.bincount(groups, losses) / np.bincount(groups)
     miss = abs(np.mean(assessment.losses) - np.mean(losses))
     return bool(miss > max(allowed, 4 * np.std(losses) / np.sqrt(len(losses)), 1e-6 * np.abs(losses).mean()))
 

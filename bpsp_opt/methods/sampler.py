@@ -4,6 +4,7 @@ Costs are estimated from sizes, never timed, so that a seed fixes the result on 
 """
 
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 
@@ -84,10 +85,22 @@ class Sampler:
             )
         return [self.independent(int(total // REPLICATES), LEVELS, i) for i in range(REPLICATES)]
 
+    def replicas(self, count: int) -> list["Sampler"]:
+        """On independent parts of a refined posterior, so that their spread holds its error too. May be fewer."""
+        parts = self.posterior.belief.independent(count)
+        whole = self.posterior.belief
+        return [self if p is whole else Sampler(self.job, self.posterior.holding(p, "part"), self.seed) for p in parts]
+
     def fresh(self, total: int) -> Iterator[Batch]:
         """Independently shifted batches that no decision has seen. Their spread gives the standard error."""
-        count = max(REPLICATES, int(np.ceil(4 * total / self.largest_batch)))
-        return (self.independent(max(2, total // count), FRESH, total, i) for i in range(count))
+        count = REPLICATES * int(np.ceil(4 * total / self.largest_batch / REPLICATES))
+        return (
+            replica.independent(max(2, total // count), FRESH, total, i)
+            for i, replica in zip(range(count), cycle(self.replicas(REPLICATES)))
+        )
 
     def fresh_count(self, solved_on: int = 0) -> int:
-        return max(self.affordable(0.05, 256, 1 << 16), min(4 * solved_on, self.affordable(30, 256, 4 * MOST)))
+        """A risk over latents has only one value for each group of scenarios, so it needs more."""
+        is_nested = self.job.is_over_latents and self.predictive.outcome_width
+        cheap = self.affordable(1, 256, 1 << 21) if is_nested else self.affordable(0.05, 256, 1 << 16)
+        return max(cheap, min(4 * solved_on, self.affordable(30, 256, 4 * MOST)))

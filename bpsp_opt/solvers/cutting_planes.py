@@ -1,7 +1,7 @@
 """The route for general linear recourse: cutting planes within a trust region.
 
 Each block's scenarios are dealt into clusters, and each cluster has its own model of cuts. The trust region
-follows Linderoth and Wright (2003). Integer decisions are branched on once the relaxation has converged.
+follows Linderoth and Wright (2003).
 """
 
 from collections.abc import Sequence
@@ -51,9 +51,7 @@ class CuttingPlanes:
         self.pieces, column = [], self.shared
         for j, average in enumerate(self.averages):
             for block in blocks:
-                # More clusters mean fewer rounds but a slower master: worth it where a round is dear.
-                wanted = np.clip(len(average.sample) * block.microseconds / 400, 24 / len(blocks), 256)
-                count = int(np.clip(wanted, 1, len(average.sample)))
+                count = int(np.clip(self._clusters(len(average.sample), block.microseconds), 1, len(average.sample)))
                 deal = np.arange(len(average.sample))
                 clusters = sparse.csr_array((average.weights, (deal % count, deal)))
                 self.pieces.append(_Piece(j, block, clusters, column))
@@ -66,13 +64,21 @@ class CuttingPlanes:
         for piece in self.pieces:
             self.objectives[piece.average].cost[piece.column : piece.column + piece.clusters.shape[0]] = self.unit
         self.flat: Flat = extensive.largest_of(self.objectives, settings)
+        self.lower, self.upper = self.flat.lower.copy(), self.flat.upper.copy()
         self.master_unit = cost_unit(self.flat.cost)
         relaxed = replace(self.flat, cost=self.flat.cost / self.master_unit, integer=np.zeros_like(self.flat.integer))
-        self.master = Highs(relaxed, mip_rel_gap=settings.gap / 2)
+        self.master = Highs(
+            relaxed,
+            mip_rel_gap=settings.gap / 2,
+        )
         needed = sum(len(a.sample) for a in self.averages) * sum(
             8 * min(b.form.shape[0], 40) ** 2 + sum(b.form.shape) for b in blocks
         )
         self.keeps_bases = needed < WARM_BYTES
+
+    def _clusters(self, scenarios: int, microseconds: float) -> float:
+        """More clusters mean fewer rounds but a slower master: worth it where a round is dear."""
+        return float(np.clip(scenarios * microseconds / 400, 24 / len(self.blocks), 256))
 
     def _add_cuts(self, block: LinearRecourse, x: Array, values: Array, slopes: Array, estimates: Array = None) -> None:
         """estimate >= value + slope . (z - x); without estimates, 0 >= that."""
@@ -121,7 +127,7 @@ class CuttingPlanes:
     def _propose(self, centre: Array, radius: float) -> tuple[Answer, bool]:
         """The master's solution within the box, and whether the box held it back."""
         own, x = np.arange(self.decisions, dtype=np.int32), centre[: self.decisions]
-        lower, upper = self.flat.lower[own], self.flat.upper[own]
+        lower, upper = self.lower[own], self.upper[own]
         low, high = np.clip(x - radius, lower, upper), np.clip(x + radius, lower, upper)
         self.master.model.changeColsBounds(len(own), own, low, high)
         answer = self.master.answer(self.master.run(self.settings.seconds))
@@ -149,16 +155,12 @@ class CuttingPlanes:
 
     def minimise(self, start: Array, reach: float) -> Solution:
         """`reach` guesses how far the optimum is from `start`, as a share of a typical decision's size."""
-        size = max(np.abs(start).sum() / max(1, np.count_nonzero(start)), 1.0)
-        best = self._feasible_start(start, reach * size)
+        self.radius = reach * max(np.abs(start).sum() / max(1, np.count_nonzero(start)), 1.0)
+        best = self._feasible_start(start, self.radius)
         if isinstance(best, str):
             return Solution(best)  # type: ignore[arg-type]
-        with progress("Cutting planes") as step:
-            answer, best, gap = self._descend(best, reach * size, 1e9 * size, step)
-            if self.flat.integer.any() and answer.status == "optimal":
-                answer, best, gap = self._branch(step)
-            elif self.flat.integer.any():
-                best = None
+        with progress("Cutting planes") as self.tick:
+            answer, best, gap = self._search(best)
         if best is None:
             return Solution(answer.status)
         duals = None if answer.duals is None else answer.duals * self.master_unit
@@ -169,25 +171,29 @@ class CuttingPlanes:
         )
         return extensive.solution_of(self.structure, Answer(answer.status, best, duals, gap))
 
-    def _tolerance(self, z: Array) -> float:
-        cost = self.objectives[0].cost
-        return self.settings.gap * float(np.abs(cost * z[: len(cost)]).sum()) + 1e-9 * self.unit
+    def _search(self, start: Array) -> tuple[Answer, Array, float]:
+        """The master's last answer, the best point and its gap."""
+        return self._descend(start)
 
-    def _descend(self, best: Array, radius: float, widest: float, step: Any) -> tuple[Answer, Array, float]:
-        setbacks = 0
+    def _tolerance(self, z: Array, gap: float = 0.0) -> float:
+        cost = self.objectives[0].cost
+        return max(gap, self.settings.gap) * float(np.abs(cost * z[: len(cost)]).sum()) + 1e-9 * self.unit
+
+    def _descend(self, best: Array, gap: float = 0.0) -> tuple[Answer, Array, float]:
+        radius, setbacks = self.radius, 0
         for _ in range(MAX_ROUNDS):
             answer, held_back = self._propose(best, radius)
             if answer.status == "time_limit":
                 return Answer("time_limit"), best, np.inf
-            if answer.z is None or radius > widest:
+            if answer.z is None or radius > 1e11 * self.radius:
                 raise GaveUp
             promised = self._objective(best) - self._objective(answer.z)
-            if promised <= self._tolerance(best) / 10:
+            if promised <= self._tolerance(best, gap) / 10:
                 if not held_back:
                     return answer, best, max(promised, 0.0)
                 radius *= 4
                 continue
-            step()
+            self.tick()
             if (there := self._visit(answer.z, is_modelled=True)) is None:
                 continue
             share = (self._objective(best) - self._objective(there)) / promised
@@ -196,23 +202,4 @@ class CuttingPlanes:
                 radius *= 2 if share > 0.5 and held_back else 1
             elif (setbacks := setbacks + (share < 0)) >= 3 or share < -3:
                 radius, setbacks = radius / np.clip(-share, 1, 4), 0
-        raise GaveUp
-
-    def _branch(self, step: Any) -> tuple[Answer, Array, float]:
-        whole = np.flatnonzero(self.flat.integer).astype(np.int32)
-        self.master.model.changeColsIntegrality(len(whole), whole, np.ones(len(whole), dtype=np.uint8))
-        best = None
-        for _ in range(MAX_ROUNDS):
-            answer, _ = self._propose(np.zeros(self.decisions), np.inf)
-            if answer.status == "unbounded":
-                raise GaveUp
-            if answer.z is None:
-                return answer, best, np.inf
-            step()
-            there = self._visit(np.where(self.flat.integer, np.rint(answer.z), answer.z), is_modelled=True)
-            if there is not None and (best is None or self._objective(there) < self._objective(best)):
-                best = there
-            gap = np.inf if best is None else self._objective(best) - self._objective(answer.z)
-            if answer.status == "time_limit" or (best is not None and gap <= self._tolerance(best) / 2):
-                return answer, best, max(gap, 0.0) + answer.gap * self.master_unit
         raise GaveUp

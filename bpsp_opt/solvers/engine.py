@@ -1,8 +1,9 @@
 """The decision half's two questions: what a decision gives, and which decision is best."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.form import EQUAL, Form
 from bpsp_opt.program.risk import CVaR
 from bpsp_opt.solvers import backend, diagnosis, extensive, risk_routes
+from bpsp_opt.solvers.branching import Branching
 from bpsp_opt.solvers.coupling import Coupling, nearest
 from bpsp_opt.solvers.cutting_planes import CuttingPlanes, GaveUp
 from bpsp_opt.solvers.evaluation import Evaluator
@@ -23,6 +25,7 @@ from bpsp_opt.solvers.structure import Structure
 from bpsp_opt.solvers.tiled_recourse import TiledRecourse
 from bpsp_opt.solvers.tiling import losses_at
 
+MAX_APART = 64
 SMALL = 8_000  # entries of an extensive form that is quicker to solve than to decompose
 
 
@@ -45,6 +48,8 @@ class Engine:
     @cached_property
     def _blocks(self) -> list[LinearRecourse]:
         evaluator = self.evaluator
+        if self.form.integer.any() and self.structure.count <= MAX_APART:  # their own cuts combine in every way
+            return evaluator.bundles(self.structure.is_plain, 1)
         return evaluator.bundles(self.structure.is_plain) if evaluator.small.covered.any() else evaluator.linear
 
     @cached_property
@@ -179,23 +184,24 @@ class Engine:
 
     def _by_cuts(self, averages: Sequence[Average], start: Array, looseness: float = 1.0) -> Solution:
         settings, reach = replace(self.settings, gap=self.settings.gap * looseness), 0.02
+        least, is_integer = max(4, SMALL // 2 // self.entries), self.form.integer.any()
+
+        def for_few(seed: int) -> Solution:
+            few, loose = averages[0].thinned(min(least, 32) if is_integer else least, seed), max(settings.gap, 2e-3)
+            return extensive.minimise(self.structure, [few], replace(settings, gap=loose), self.native)
+
         if start is None:  # from the solution for fewer scenarios
-            count, least = len(averages[0].sample) // 8, max(4, SMALL // 2 // self.entries)
-            if count > 4 * least:
+            if (count := len(averages[0].sample) // 8) > 4 * least and not is_integer:
                 rough = self._by_cuts([averages[0].thinned(count)], None, max(looseness, 1e-4 / self.settings.gap))
             else:
-                rough, reach = (
-                    extensive.minimise(self.structure, [averages[0].thinned(least)], settings, self.native),
-                    0.1,
-                )
+                rough, reach = for_few(0), 0.1
             if rough.x is None and rough.status != "unbounded":
                 return rough
             start = rough.x
-        try:
+        route = partial(Branching, second_opinion=lambda: for_few(1).x) if is_integer else CuttingPlanes
+        with suppress(GaveUp):
             if start is not None:
-                return CuttingPlanes(self.structure, self._blocks, averages, settings).minimise(start, reach)
-        except GaveUp:
-            pass
+                return route(self.structure, self._blocks, averages, settings).minimise(start, reach)
         return extensive.minimise(self.structure, averages, settings, self.native)
 
     def of(self, form: Form) -> "Engine":

@@ -33,10 +33,10 @@ class Evaluator:
         self._large: list[LinearRecourse | TiledRecourse] = [*self.linear, *self.tiled]
         self.microseconds = 0.002 * entries + sum(part.microseconds for part in self._large)
 
-    def bundles(self, blocks: Array) -> list[LinearRecourse]:
+    def bundles(self, blocks: Array, most: int = BUNDLE_ROWS) -> list[LinearRecourse]:
         rows = np.maximum(self.structure.block_rows, 1) * blocks
-        is_large = rows > BUNDLE_ROWS
-        bundle = np.where(is_large, -1 - np.arange(len(rows)), (np.cumsum(rows * ~is_large) - 1) // BUNDLE_ROWS)
+        is_large = rows > most
+        bundle = np.where(is_large, -1 - np.arange(len(rows)), (np.cumsum(rows * ~is_large) - 1) // most)
         return [LinearRecourse(*self.structure.recourse(blocks & (bundle == b))) for b in np.unique(bundle[blocks])]
 
     def _tiled_parts(self) -> list[Array]:

@@ -19,6 +19,7 @@ STATUS: dict[Any, Status] = {
     _Ended.kInfeasible: "infeasible",
     _Ended.kUnbounded: "unbounded",
     _Ended.kUnboundedOrInfeasible: "unbounded",
+    _Ended.kSolutionLimit: "local",  # a limit on nodes
     _Ended.kTimeLimit: "time_limit",
 }
 LONG_RUN = 100_000  # nonzeros from which a linear solve is watched for Ctrl-C
@@ -77,7 +78,7 @@ class Highs:
 
     def answer(self, status: Status) -> Answer:
         info = self.model.getInfo()
-        if status in ("infeasible", "unbounded") or (status == "time_limit" and info.primal_solution_status != 2):
+        if status in ("infeasible", "unbounded") or (status != "optimal" and info.primal_solution_status != 2):
             return Answer(status)
         solution = self.model.getSolution()
         z = np.array(solution.col_value)

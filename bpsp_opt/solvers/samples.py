@@ -47,9 +47,9 @@ class Average:
         sample, codes = self.sample.distinct
         return Average(sample, np.bincount(codes, self.weights, len(sample)), self.constant)
 
-    def thinned(self, count: int) -> "Average":
+    def thinned(self, count: int, seed: int = 0) -> "Average":
         """About `count` equally weighted scenarios, spread by weight."""
-        levels = (np.arange(count) + np.random.default_rng(0).random(count)) / count
+        levels = (np.arange(count) + np.random.default_rng(seed).random(count)) / count
         chosen = np.searchsorted(np.cumsum(self.weights), levels * self.weights.sum()).clip(max=len(self.sample) - 1)
         weights = np.full(count, self.weights.sum() / count)
         return Average(Sample(self.sample.features[:, chosen]), weights, self.constant).merged()
@@ -72,6 +72,7 @@ class Solution:
 class Settings:
     solver: Any = None
     gap: float = 1e-6  # relative, for integer programs and cutting planes
+    proves: bool = True  # false where the scenarios are only a sample, and a long proof would mean little
     deadline: float = np.inf
     takes_cones: bool = True  # false where the program goes to a Pyomo solver
 

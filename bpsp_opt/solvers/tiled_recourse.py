@@ -30,19 +30,29 @@ class TiledRecourse:
     def solve(self, x: Array, features: Array) -> tuple[Array, Array]:
         """Values (infinite where infeasible or unbounded), and the columns' values by scenario."""
         values, z = np.empty(features.shape[1]), np.full((self.form.shape[1], features.shape[1]), np.nan)
+        x, left = x[self.columns[: self.form.decisions]], np.arange(len(values))
+        if self.is_discrete and self.form.is_linear and len(values) > 1:  # the relaxation is often whole already
+            self._by_tiles(x, features, values, z, self.size, relaxed=True)
+            whole = z[self.form.decisions :][self.form.integer[self.form.decisions :]]
+            left = np.flatnonzero((values < np.inf) & ~(np.abs(whole - np.rint(whole)) < 1e-7).all(axis=0))
         # Branching on several scenarios at once would multiply their trees.
-        tiles = list(chunks(len(values), TILE if self.is_discrete else self.size, TILE))
-        with progress("Evaluating", len(tiles)) as step:
-            for tile in tiles:
-                self._fill(x[self.columns[: self.form.decisions]], features[:, tile], values[tile], z[:, tile])
-                step()
+        own_values, own_z = values[left], np.full((len(z), len(left)), np.nan)
+        self._by_tiles(x, features[:, left], own_values, own_z, TILE if self.is_discrete else self.size, relaxed=False)
+        values[left], z[:, left] = own_values, own_z
         return values, z
 
-    def _fill(self, x: Array, features: Array, values: Array, z: Array) -> None:
+    def _by_tiles(self, x: Array, features: Array, values: Array, z: Array, size: int, relaxed: bool) -> None:
+        tiles = list(chunks(len(values), size, TILE))
+        with progress("Evaluating", len(tiles)) as step:
+            for tile in tiles:
+                self._fill(x, features[:, tile], values[tile], z[:, tile], relaxed)
+                step()
+
+    def _fill(self, x: Array, features: Array, values: Array, z: Array, relaxed: bool) -> None:
         form, first = self.form, self.form.decisions
         tiling = Tiling(form, np.ones(form.shape[0], dtype=bool), np.arange(form.shape[1]) >= first, features)
         flat = tiling.weighted(np.ones(len(values)))
-        flat.integer[:first] = False
+        flat.integer[: None if relaxed else first] = False
         for leeway in (0.0, FEASIBILITY):  # a decision from an interior-point solver is feasible only nearly
             flat.lower[:first], flat.upper[:first] = (x + sign * leeway * (1 + np.abs(x)) for sign in (-1, 1))
             try:
@@ -59,4 +69,4 @@ class TiledRecourse:
             values[:] = np.inf if answer.status == "infeasible" else -np.inf
             return
         for half in (slice(len(values) // 2), slice(len(values) // 2, None)):
-            self._fill(x, features[:, half], values[half], z[:, half])
+            self._fill(x, features[:, half], values[half], z[:, half], relaxed)

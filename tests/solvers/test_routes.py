@@ -156,3 +156,33 @@ def test_cutting_planes_on_sampled_programs(name, n, optimum, error):
     batch = job.batch(dense.scenarios)
     x = job.engine.minimise([batch.average], route="cutting planes").x
     assert batch.average.of(job.losses(x, batch)) == pytest.approx(optimum, abs=error)
+
+
+def lot_sizing(weeks, parts):
+    run, make = (
+        cp.Variable((weeks, parts), name="run", boolean=True),
+        cp.Variable((weeks, parts), name="make", nonneg=True),
+    )
+    lost, demand = cp.Variable((weeks, parts), nonneg=True), cp.Parameter((weeks, parts))
+    stock = np.tri(weeks) @ (make + lost - demand)
+    rows = [make <= 200 * run, stock >= 0, cp.sum(make, axis=1) <= 60 * parts]
+    program = cp.Problem(cp.Minimize(cp.sum(60 * run + stock + 8 * lost)), rows)
+    model = bp.Model()
+    model.predict("demand", bp.Poisson(np.linspace(20, 45, parts)), (weeks, parts))
+    return bp.Problem(program, [run, make], {"demand": demand}, [lost]), bp.fit(model)
+
+
+def test_set_up_binaries_are_proven_on_given_scenarios():
+    problem, truth = lot_sizing(4, 2)
+    scenarios = truth.scenarios(200)
+    result = bp.solve(problem, scenarios)
+    assert result.status == "optimal"
+    assert result.value == pytest.approx(bp.extensive_form(problem, scenarios).solve("HIGHS", mip_rel_gap=0), rel=1e-6)
+
+
+def test_a_hard_proof_is_cut_short_under_a_posterior_and_says_so():
+    problem, truth = lot_sizing(6, 3)
+    result = bp.solve(problem, truth, n_scenarios=128)
+    assert result.status == "local" and "not proven" in str(result)
+    rival = bp.solve(problem, truth.scenarios(24))
+    assert bp.evaluate(problem, result, truth).value <= bp.evaluate(problem, rival, truth).value
