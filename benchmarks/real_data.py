@@ -147,7 +147,12 @@ def bank(origins, pool):
     weekday_means = np.array(
         [p[p.index.day_of_week == calls.index[t].weekday()].mean().fillna(p.mean()) for p, t in zip(pasts, origins)]
     )
-    for name, forecast in (("the weekday's mean", weekday_means), ("the model's own mean", means)):
+    plain_means = np.array([past.mean() for past in pasts])
+    for name, forecast in {
+        "the mean": plain_means,
+        "the weekday's mean": weekday_means,
+        "the model's mean": means,
+    }.items():
         flat = next(
             a
             for buffer in np.arange(1, 2, 0.001)

@@ -36,7 +36,9 @@ def _truths(sampler: Sampler, x: Array, count: int, rng: np.random.Generator) ->
     """Draws of the latents, stratified by the decision's own loss under them, which regret follows closely."""
     predictive = sampler.predictive
     inner = 16 if predictive.outcome_width else 1
-    pool = max(count, min(sampler.affordable(0.3, 1), sampler.largest_batch, 32768 * inner) // inner) if count > 1 else 1
+    pool = (
+        max(count, min(sampler.affordable(0.3, 1), sampler.largest_batch, 32768 * inner) // inner) if count > 1 else 1
+    )
     latents = predictive.belief.latents(uniforms(pool, predictive.belief.width, rng, centred=True))
     if pool == count:
         return latents

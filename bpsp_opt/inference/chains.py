@@ -9,6 +9,7 @@ from bpsp_opt.inference import hmc
 from bpsp_opt.inference.families import Family
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.density import Density
+from bpsp_opt.model.graph import Constant, in_order
 from bpsp_opt.progress import progress
 
 BUDGET = 3e10  # numbers computed: a few minutes
@@ -51,25 +52,34 @@ class Chains:
         self.tick()
         return self.z
 
-    def _interweave(self, draws: Array) -> None:
-        """A funnel in a hierarchy is a cylinder once its members are standardised. Move in both charts."""
-        chart = Density(self.density.model, standardised=True)
-        if chart.standardised and len(self.kernels) == 1:
-            there = chart.unconstrain(self.density.constrain(draws))
-            self.kernels.append(
-                hmc.Kernel(
-                    chart, Preconditioner.at(chart, there[:: len(there) // 2], there.std(axis=0) + 1e-12, self.rng)
-                )
+    def _interweave(self, draws: Array, slowest: int) -> None:
+        """In a funnel, a hierarchy's scale can only move together with its members.
+
+        So a second kernel moves their parents alone, with the members' standardised values held (Yu and Meng's
+        interweaving). It takes the hierarchies behind the slowest coordinate, or all where moves diverge.
+        """
+        density, culprit = self.density, self.density.owner(slowest)
+        members = [op for op in density.model.latents if op.distribution.has_location_and_scale]
+        members = [op for op in members if not isinstance(op.args[-1], Constant)]
+        is_diverging = self.kernels[0].divergences > 0.01 * self.kernels[0].moves
+        before = self.kernels[-1].density.standardised
+        chosen = [op for op in members if op in (culprit, *before) or culprit in in_order(op.args) or is_diverging]
+        parents = [op for op in in_order(arg for op in chosen for arg in op.args[-1:]) if op in density.spans]
+        moving = [i for op in parents for i in range(density.dim)[density.spans[op]]]
+        if moving:
+            chart = Density(density.model, standardised=chosen)
+            there = chart.unconstrain(density.constrain(draws))
+            shape = Preconditioner.of_few(
+                chart, there[:: len(there) // 4], there.std(axis=0), np.array(moving), self.rng
             )
+            self.kernels[1:] = [hmc.Kernel(chart, shape, reach=1.0)]
 
     def _retune(self, draws: Array) -> None:
-        draws = draws.reshape(-1, self.density.dim)
-        for kernel in self.kernels:
-            own = kernel.density.unconstrain(self.density.constrain(draws)) if kernel.density.standardised else draws
-            kernel.preconditioner = kernel.preconditioner.refitted(kernel.density, own, self.rng)
-            kernel.jitter = 1.0 if kernel.divergences > 0.002 * kernel.moves else kernel.jitter
-            kernel.reach = min(1.3 * kernel.reach, 4.0)
-        self._interweave(draws)
+        sizes, draws, kernel = hmc.effective_sizes(draws), draws.reshape(-1, self.density.dim), self.kernels[0]
+        kernel.preconditioner = kernel.preconditioner.refitted(self.density, draws, np.median(sizes), self.rng)
+        kernel.jitter = 1.0 if kernel.divergences > 0.002 * kernel.moves else kernel.jitter
+        kernel.reach = min(1.3 * kernel.reach, 4.0)
+        self._interweave(draws, int(np.argmin(sizes)))
 
     def _shortfall(self, draws: Array) -> tuple[float, int]:
         """How many times more draws the worst coordinate needs, and which it is."""
@@ -105,9 +115,9 @@ class Chains:
                         ]
                     )
                     shortfall, worst = self._shortfall(draws)
-                # One chart without divergences covers what another cannot reach.
-                diverged = min(kernel.divergences / kernel.moves for kernel in self.kernels)
-                if shortfall <= 1 and diverged <= (0.01 if round_ < 2 else 0.1):
+                diverged = self.kernels[0].divergences / self.kernels[0].moves
+                is_covered = len(self.kernels) > 1 or round_ >= 2  # interweaving reaches into a funnel's neck
+                if shortfall <= 1 and diverged <= (0.2 if is_covered else 0.01):
                     return draws
                 if self._spent() > BUDGET / 2:
                     break

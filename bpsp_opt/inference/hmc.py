@@ -15,9 +15,9 @@ MAX_LEAPS = 96
 class Kernel:
     """Moves in one chart of the latents. `reach` is a trajectory's length, in standard deviations."""
 
-    def __init__(self, density: Density, preconditioner: Preconditioner) -> None:
+    def __init__(self, density: Density, preconditioner: Preconditioner, reach: float = 1.7) -> None:
         self.density, self.preconditioner = density, preconditioner
-        self.step, self.reach, self.jitter = min(1.0, 1.3 * density.dim**-0.25), 1.7, 0.3
+        self.step, self.reach, self.jitter = min(1.0, 1.3 * np.count_nonzero(preconditioner.sd) ** -0.25), reach, 0.3
         self.gradients = self.moves = self.divergences = 0
         self._last: tuple[Array, Array, Array] = (None, None, None)
 

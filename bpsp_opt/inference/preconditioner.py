@@ -13,11 +13,12 @@ from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.inference.curvature import times_curvature
 from bpsp_opt.model.density import Density
 
-DENSE = 100  # dimensions up to which everything is in the border
+DENSE = 256  # dimensions up to which everything is in the border
 MAX_BORDER, MAX_BLOCK = 600, 64
+Layout = tuple[Array, Array]
 
 
-def _layout(density: Density) -> tuple[Array, Array]:
+def _layout(density: Density) -> Layout:
     """The border's coordinates, and the blocks' as entries x series. Any others stay uncorrelated."""
     spans = {op: np.arange(span.start, span.stop) for op, span in density.spans.items()}
     lengths = Counter[int]()
@@ -51,10 +52,22 @@ class Preconditioner:
     coupling: Array  # border x (entries x series)
 
     @classmethod
+    def of_few(
+        cls, density: Density, points: Array, sd: Array, moving: Array, rng: np.random.Generator
+    ) -> "Preconditioner":
+        """For moves of some coordinates, given the others."""
+        sd = np.where(np.isin(np.arange(density.dim), moving), sd + 1e-12, 0.0)
+        is_few = len(moving) <= MAX_BLOCK  # many are taken as one block each
+        layout = (moving, np.zeros((0, 1), dtype=int)) if is_few else (moving[:0], moving[None])
+        return cls.at(density, points, sd, rng, layout)
+
+    @classmethod
     @quietly
-    def at(cls, density: Density, points: Array, sd: Array, rng: np.random.Generator) -> "Preconditioner":
+    def at(
+        cls, density: Density, points: Array, sd: Array, rng: np.random.Generator, layout: Layout | None = None
+    ) -> "Preconditioner":
         """From the curvature averaged over some points."""
-        border, blocks = _layout(density)
+        border, blocks = layout or _layout(density)
         # One direction probes an entry of all series at once. Random signs average out any cross-talk.
         directions, signs = (
             np.zeros((len(border) + len(blocks), density.dim)),
@@ -94,13 +107,13 @@ class Preconditioner:
         result[:, self.border] = shared @ self.border_root
         return result
 
-    def refitted(self, density: Density, draws: Array, rng: np.random.Generator) -> "Preconditioner":
+    def refitted(self, density: Density, draws: Array, effective: float, rng: np.random.Generator) -> "Preconditioner":
         """To what the chains have shown: the blocks by curvature there, and the border by its spread."""
         fresh = self.at(density, draws[rng.integers(len(draws), size=3)], self.sd, rng) if self.blocks.size else self
         if not self.border.size:
             return fresh
         white = np.linalg.solve(self.border_root, ((draws - draws.mean(axis=0)) / self.sd)[:, self.border].T)
-        trust = len(draws) / (len(draws) + 10 * len(self.border))  # few draws show variances, not correlations
+        trust = effective / (effective + 10 * len(self.border))  # few draws show variances, not correlations
         spread = white @ white.T / len(draws)
         spread = trust * spread + (1 - trust) * np.diag(np.sqrt(np.diag(spread))) + 1e-9 * np.eye(len(spread))
         return replace(fresh, border_root=self.border_root @ np.linalg.cholesky(spread))

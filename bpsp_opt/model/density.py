@@ -1,6 +1,6 @@
 """A model's log joint density on unconstrained coordinates, for a batch of draws at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import prod
@@ -55,13 +55,14 @@ class Density:
     """The unconstrained coordinates are those of all latents, side by side.
 
     Without `jacobian` the density is that of the natural scale, whose mode is the MAP estimate; without
-    `prior` too, it is the likelihood. With `standardised`, members of a hierarchy are not centred.
+    `prior` too, it is the likelihood. The `standardised` members of a hierarchy are not centred.
     """
 
-    def __init__(self, model: Model, prior: bool = True, jacobian: bool = True, standardised: bool = False) -> None:
+    def __init__(
+        self, model: Model, prior: bool = True, jacobian: bool = True, standardised: Sequence[Random] = ()
+    ) -> None:
         self.model, self.prior, self.jacobian = model, prior, jacobian
-        members = [op for op in model.latents if op.distribution.has_location_and_scale]
-        self.standardised = [op for op in members if standardised and not isinstance(op.args[-1], Constant)]
+        self.standardised = standardised
         self.supports = {op: op.distribution.values_lie_in for op in model.latents}
         self.supports.update({op: Standardised(self.supports[op]) for op in self.standardised})
         self.free_shapes = {op: op.distribution.values_lie_in.free_shape(op.shape) for op in model.latents}
@@ -161,8 +162,11 @@ class Density:
 
         return special.per_draw_sum(value_and_partials, z)
 
+    def owner(self, index: int) -> Random:
+        return next(op for op, span in self.spans.items() if span.start <= index < span.stop)
+
     def coordinate_name(self, index: int) -> str:
-        op = next(op for op, span in self.spans.items() if span.start <= index < span.stop)
+        op = self.owner(index)
         if self.free_shapes[op] != op.shape:
             return op.name
         return entry_names(op.name, op.shape, self.model[op.name].labels)[index - self.spans[op].start]

@@ -1,8 +1,7 @@
 """An arrival model for a table of days x intervals. It uses only the public `Model` API.
 
-log rate = a profile across the day, with its weekday's shape + the day's level
-           + the day's tilt between morning and evening + a wobble per interval
-level    = its weekday's effect + a drift + a shock, and more after a closed day
+log rate = a profile across the day + the day's level and smooth changes of shape + a wobble per interval
+level and shapes = the weekday's + a drift + a shock; the level also lifts after a closed day, and as a month turns
 """
 
 from typing import Any
@@ -15,12 +14,11 @@ from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
 from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial, Poisson
-from bpsp_opt.model.distributions.multivariate import MultivariateNormal
 from bpsp_opt.model.model import Model
 from bpsp_opt.tables import refuse_cells
 
 MAX_DAYS = 60  # a drifting level leaves little to learn from older ones
-SHAPES = 3  # smooth ways in which one day's profile departs from the usual
+SHAPES = 4  # smooth ways in which one day's profile departs from the usual
 
 
 def arrival_model(history: pd.DataFrame) -> Model:
@@ -39,12 +37,8 @@ def arrival_model(history: pd.DataFrame) -> Model:
     is_open = ~np.isnan(calls).all(axis=1) & ((totals > 0) | (np.median(totals) < 20))
     if not is_open.any():
         raise DataError("The history has no values at all. Give counts, with one row per day.")
-    weekday, after_closure = _calendar(kept, is_open)
-    calls, weekday, after_closure = (
-        calls[is_open][-MAX_DAYS:],
-        weekday[-MAX_DAYS - 1 :],
-        after_closure[-MAX_DAYS - 1 :],
-    )
+    weekday, after_closure, turn_of_month = (part[-MAX_DAYS - 1 :] for part in _calendar(kept, is_open))
+    calls = calls[is_open][-MAX_DAYS:]
     days, count = calls.shape
 
     model = Model()
@@ -53,27 +47,28 @@ def arrival_model(history: pd.DataFrame) -> Model:
         "profile", Normal(np.where(np.isnan(calls).all(axis=0), usual.max(), usual), 1), labels=intervals
     )
     waves = _waves(intervals)
-    week = model.latent(
-        "weekday", Normal(0, np.append(0.3, np.full(len(waves) - 1, 0.05))), (weekday.max() + 1, len(waves))
-    )
-    expected = week[weekday] + np.outer(after_closure, np.eye(len(waves))[0]) * model.latent(
-        "after_closure", Normal(0.1, 0.15)
-    )
 
-    # Each day's level and shapes are latents; their drift is integrated out, which leaves no funnel.
-    shock = model.latent("shock_sd", LogNormal(np.log(np.append(0.06, np.full(len(waves) - 1, 0.025))), 0.6))
-    drift = model.latent("drift_sd", LogNormal(np.log(0.015), 0.7))
+    def by_wave(level: float, shape: float) -> Array:
+        return np.append(level, np.full(len(waves) - 1, shape))
+
+    lift = after_closure * model.latent("after_closure", Normal(0.1, 0.15))
+    lift = lift + turn_of_month * model.latent("turn_of_month", Normal(0, 0.05))
+    week = model.latent("weekday", Normal(0, by_wave(0.3, 0.05)), (weekday.max() + 1, len(waves)))
+    expected = model.latent("today", Normal(0, by_wave(0.3, 0.05))) + week[weekday] + lift[:, None] * by_wave(1, 0)
+
+    # How much of each wave a day has is a shock plus a random walk back from today. Along the walk's principal
+    # axes those are independent, so the walk needs no latents of its own.
+    shock = model.latent("shock_sd", LogNormal(np.log(by_wave(0.06, 0.025)), 0.6))
+    drift = model.latent("drift_sd", LogNormal(np.log(by_wave(0.02, 0.008)), 0.7))
     age = np.arange(days, 0, -1.0)
-    covariance = shock[0] ** 2 * np.eye(days) + drift**2 * np.minimum.outer(age, age)
-    today = model.latent("today", Normal(0, 0.3))
-    level = model.latent("level", MultivariateNormal(today + expected[:-1, 0], covariance))
-    next_level = model.predict("next_level", Normal(today + expected[-1, 0], shock[0]))
-    past, future = profile + level[:, None], profile + next_level
-    if len(waves) > 1:
-        past = past + model.latent("shape", Normal(expected[:-1, 1:], shock[1:])) @ waves[1:]
-        future = future + model.predict("next_shape", Normal(expected[-1, 1:], shock[1:])) @ waves[1:]
+    variances, axes = np.linalg.eigh(np.minimum.outer(age, age))
+    spread = np.sqrt(shock**2 + drift**2 * variances[:, None])
+    past = profile + axes @ model.latent("days", Normal(axes.T @ expected[:-1], spread)) @ waves
+    future = profile + model.predict("next_day", Normal(expected[-1], shock)) @ waves
 
-    steadiness = model.latent("steadiness", LogNormal(np.log(200), 2))  # 1 / the wobble's variance
+    # 1 / the wobble's variance. The ends of a day are often far less steady than its middle.
+    overall = model.latent("usual_steadiness", Normal(by_wave(np.log(200), 0), by_wave(2, 1)))
+    steadiness = np.exp(overall @ waves + model.latent("own_steadiness", Normal(0, 0.7), count))
     model.observe("calls", NegativeBinomial(np.exp(past), steadiness), calls)
     rate = model.derive(
         "rate", np.exp(future) * model.predict("wobble", Gamma(steadiness, steadiness), count), labels=intervals
@@ -82,15 +77,17 @@ def arrival_model(history: pd.DataFrame) -> Model:
     return model
 
 
-def _calendar(kept: History, is_open: Array) -> tuple[Array, Array]:
-    """For each open day and the next: its weekday, numbered from 0, and whether a usual day was closed before it."""
+def _calendar(kept: History, is_open: Array) -> tuple[Array, Array, Array]:
+    """For each open day and the next: its weekday from 0, whether it follows a closure, and how near a month's turn."""
     dates: Any = kept.table.index[is_open].append(kept.following(1))
     if kept.season != 7:
-        return np.zeros(len(dates), dtype=int), np.zeros(len(dates))
+        return np.zeros(len(dates), dtype=int), np.zeros(len(dates)), np.zeros(len(dates))
     usual_days = np.isin(np.arange(7), dates.day_of_week)
     days = dates.to_numpy().astype("datetime64[D]")
     skipped = np.busday_count(days[:-1], days[1:], weekmask=usual_days) > 1
-    return np.unique(dates.day_of_week, return_inverse=True)[1], np.append(0.0, skipped)
+    distance = np.minimum(dates.day - 1.5, dates.days_in_month - dates.day + 1.5).to_numpy()
+    weekday = np.unique(dates.day_of_week, return_inverse=True)[1]
+    return weekday, np.append(0.0, skipped), np.exp(-((distance / 2.5) ** 2) / 2)
 
 
 def _waves(intervals: Any) -> Array:

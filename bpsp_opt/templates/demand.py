@@ -50,7 +50,7 @@ def demand_model(
         + model.latent("dispersion_slope", Normal(0.5, 0.3)) * sales.size
     )
     dispersion = model.derive(
-        "dispersion", np.exp(usual + model.latent("own_dispersion", Normal(0, 0.6), labels=sales.series))
+        "dispersion", np.exp(usual + model.latent("own_dispersion", Normal(0, 1.0), labels=sales.series))
     )
 
     def given(log_mean: Any) -> Any:
@@ -98,7 +98,7 @@ def _seasons(model: Model, sales: Sales) -> list[Any]:
 def _features(model: Model, sales: Sales) -> list[Any]:
     effects = []
     for name, (values, is_switch) in sales.features.items():
-        shared = model.latent(f"{name}_effect", Normal(0, 0.4 if is_switch else 0.15))
+        shared = model.latent(f"{name}_effect", Normal(0, 0.3 if is_switch else 0.15))
         own = model.latent(f"own_{name}_effect", Normal(0, 0.15 if is_switch else 0.06), labels=sales.series)
         effects.append((shared + own) * values)
     return effects

@@ -70,6 +70,7 @@ def test_priors_within_a_hierarchy(kind, arguments, exact, standardised):
     model.latent(
         "x", kind(*(a if kind is bp.StudentT and i == 0 else a * factor for i, a in enumerate(arguments))), size=(2, 3)
     )
+    standardised = model.latents[-1:] * (standardised and kind.has_location_and_scale)
     x, density = (exact.rvs((1, 2, 3), random_state=0), Density(model, jacobian=False, standardised=standardised))
     z = density.unconstrain({"log_factor": np.zeros(1), "x": x})
     assert density(z)[0] == pytest.approx(exact.logpdf(x).sum())
