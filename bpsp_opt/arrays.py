@@ -13,6 +13,10 @@ Shape: TypeAlias = tuple[int, ...]
 MAX_SCENARIOS = 10_000_000
 MAX_VALUES = 250_000_000  # numbers in one array of scenarios or draws: 2 GB
 
+# glibc hands large temporaries back to the system, and each is then paged in anew, until it has once seen a
+# larger block freed. This block is never touched, and halves the time of a large gradient.
+np.empty(31 << 20, dtype=np.uint8)
+
 P = ParamSpec("P")
 R = TypeVar("R")
 

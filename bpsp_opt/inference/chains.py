@@ -32,7 +32,7 @@ class Chains:
         self.count = power_of_two(min(2**17 / density.work, self.wanted / 12), 8, 256)
         q = modes[0]
         starts = [mode.draw(rng.standard_normal((self.count, mode.width))) for mode in modes]
-        shape = Preconditioner.at(density, np.array([starts[0][0], 2 * q.mean - starts[0][0]]), q.sd, rng)
+        shape = Preconditioner.at(density, np.vstack([starts[0][:2], 2 * q.mean - starts[0][:2]]), q.sd, rng)
         self.kernels = [hmc.Kernel(density, shape)]
         self.z = np.array(starts)[np.arange(self.count) % len(modes), np.arange(self.count)]
         self.z[~np.isfinite(density(self.z))] = q.mean

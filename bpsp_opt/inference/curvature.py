@@ -14,6 +14,8 @@ STEP = 1e-3  # in standard deviations
 
 def times_curvature(density: Density, at: Array, directions: Array, central: bool = True) -> Array:
     """Each row of `directions`, about one standard deviation long, times the negative Hessian."""
+    if not len(directions):
+        return directions
     ahead = density.value_and_gradient(at + STEP * directions)[1]
     behind = density.value_and_gradient(at - STEP * directions if central else at[None])[1]
     return (behind - ahead) / (STEP * (1 + central))

@@ -11,13 +11,15 @@ from autograd import value_and_grad
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, SolverError, listing
 from bpsp_opt.inference.ascent import Summit, ascend
-from bpsp_opt.inference.families import Family, FullRank, LowRank, MeanField
+from bpsp_opt.inference.families import Family, FullRank, LowRank, MeanField, Metric
+from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.density import Density
 from bpsp_opt.progress import progress
 from bpsp_opt.sampling import uniforms
 
 ITERATIONS = 3000
 WORK = 1 << 18  # numbers computed in one evaluation, where the model is small enough to choose
+STRETCH = 16  # iterations before the curvature is first looked at
 RANK = 8
 
 
@@ -38,6 +40,7 @@ class Bound:
 
     density: Density
     noise: Array
+    curvature: Preconditioner | None = None  # for the mean, where q's own scales are a poor guide to it
 
     @classmethod
     def on_fixed_draws(cls, density: Density, q: Family, rng: np.random.Generator, most: int = 2048) -> "Bound":
@@ -63,7 +66,29 @@ class Bound:
                 return -np.inf, np.zeros_like(parameters)
 
         options = {"tolerance": tolerance(q), "iterations": ITERATIONS, **options}
-        return ascend(guarded, q.parameters, lambda at, gradient: q.at(at).metric(gradient), **options)
+        return ascend(guarded, q.parameters, lambda at, gradient: self._metric(q.at(at), gradient), **options)
+
+    def _metric(self, q: Family, gradient: Array) -> Metric:
+        own, curvature = q.metric(gradient), self.curvature
+        if curvature is None:
+            return own
+
+        def metric(vector: Array) -> Array:
+            result = own(vector)
+            result[: q.dim] = curvature.colour(curvature.pull_back(vector[None, : q.dim]))[0]
+            return result
+
+        return metric
+
+    def conquer(self, q: Family, rng: np.random.Generator, iterations: int = ITERATIONS, **options: Any) -> Summit:
+        """`climb`. A mean-field q that crawls along ridges is steered by the density's curvature."""
+        stretch = STRETCH if isinstance(q, MeanField) else iterations
+        summit = self.climb(q, iterations=stretch, **options)
+        while not summit.converged and np.isfinite(summit.value) and (iterations := iterations - stretch) > 0:
+            q, stretch = q.at(summit.point), int(1.5 * stretch)
+            self.curvature = Preconditioner.at(self.density, q.draw(self.noise[[0, len(self.noise) // 2]]), q.sd, rng)
+            summit = self.climb(q, iterations=stretch, **options)
+        return summit
 
 
 @dataclass
@@ -78,7 +103,7 @@ class Optimum:
 def maximise(density: Density, start: Family, rng: np.random.Generator) -> Optimum:
     bound = Bound.on_fixed_draws(density, start, rng)
     with progress(f"Fitting ({start.name})") as step:
-        summit = bound.climb(start, each_step=step)
+        summit = bound.conquer(start, rng, each_step=step)
     if not summit.converged:
         raise _diagnosis(bound, start, summit)
     return Optimum(start.at(summit.point), bound, summit)
@@ -91,7 +116,7 @@ def rough_fit(density: Density, rng: np.random.Generator, mean: Array = None) ->
     q = MeanField(mean, np.full(density.dim, 0.1))
     bound = Bound.on_fixed_draws(density, q, rng, most=4 if density.work > WORK / 64 else 32)
     with progress("Fitting (start)") as step:
-        summit = bound.climb(q, tolerance=1e-2 * density.dim, iterations=300, each_step=step)
+        summit = bound.conquer(q, rng, tolerance=1e-2 * density.dim, iterations=300, each_step=step)
     if not np.isfinite(summit.value):
         raise _diagnosis(bound, q, summit)
     return q.at(summit.point)

@@ -35,7 +35,7 @@ class Family:
         return member
 
     def moved_to(self, mean: Array) -> Self:
-        return self.at(np.concatenate([mean, self.parameters[self.dim :]]))
+        return self.at(anp.concatenate([mean, self.parameters[self.dim :]]))
 
     @property
     def mean(self) -> Array:
@@ -96,7 +96,9 @@ class MeanField(Family):
         # The gradient in log sd is 1 - curvature x variance. These weights step straight to where that is 0.
         ratio = np.clip(1 - gradient[self.dim :], 0.05, 1e100)
         ratio = np.where(np.abs(ratio - 1) < 1e-6, 1 + 1e-6, ratio)
-        weights = np.concatenate([self.sd**2 / np.maximum(ratio, 1), np.log(ratio) / (2 * (ratio - 1))])
+        # A gradient above 1 is mostly the noise of few draws, and must not set the length of the whole step.
+        widening = np.log(ratio) / (2 * (ratio - 1)) / np.maximum(gradient[self.dim :], 1)
+        weights = np.concatenate([self.sd**2 / np.maximum(ratio, 1), widening])
         return lambda vector: weights * vector
 
 

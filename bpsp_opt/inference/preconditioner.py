@@ -34,6 +34,12 @@ def _layout(density: Density) -> Layout:
     return np.concatenate([np.zeros(0, dtype=int), *border]), blocks
 
 
+def _absolute(matrix: Array) -> Array:
+    """Among thousands of blocks, some have curvatures that cancel by chance between points. Their sizes do not."""
+    values, vectors = np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
+    return (vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
 def _inverse_root(matrix: Array) -> Array:
     """Where the density curves the wrong way, as in a funnel, curvature says little about the width."""
     values, vectors = np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
@@ -75,13 +81,9 @@ class Preconditioner:
         )
         directions[np.arange(len(border)), border] = 1
         directions[len(border) + np.arange(len(blocks))[:, None], blocks] = signs
-        products = (
-            [times_curvature(density, point, directions * sd, central=False) * sd for point in points]
-            if len(directions)
-            else [directions]
-        )
-        across, within = np.split(np.nan_to_num(np.mean(products, axis=0)), [len(border)])
-        roots = _inverse_root((within[:, blocks] * signs).transpose(2, 0, 1))
+        products = np.nan_to_num([times_curvature(density, at, directions * sd, central=False) * sd for at in points])
+        across, within = products[:, : len(border)].mean(axis=0), products[:, len(border) :][:, :, blocks] * signs
+        roots = _inverse_root(_absolute(within.transpose(0, 3, 1, 2)).mean(axis=0))
         half = np.einsum("jki,gkj->gij", roots, across[:, blocks])
         coupling = np.einsum("jki,gij->gkj", roots, half).reshape(len(border), blocks.size)
         half = half.reshape(len(border), blocks.size)
@@ -109,7 +111,7 @@ class Preconditioner:
 
     def refitted(self, density: Density, draws: Array, effective: float, rng: np.random.Generator) -> "Preconditioner":
         """To what the chains have shown: the blocks by curvature there, and the border by its spread."""
-        fresh = self.at(density, draws[rng.integers(len(draws), size=3)], self.sd, rng) if self.blocks.size else self
+        fresh = self.at(density, draws[rng.integers(len(draws), size=4)], self.sd, rng) if self.blocks.size else self
         if not self.border.size:
             return fresh
         white = np.linalg.solve(self.border_root, ((draws - draws.mean(axis=0)) / self.sd)[:, self.border].T)

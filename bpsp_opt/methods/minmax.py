@@ -112,11 +112,12 @@ class MinMax:
         tilting = self.tilting
         starts = sorted(self.candidates, key=lambda candidate: -candidate.height(utility))[:3]
         starts += [tilting.base] * (not any(start.is_near(tilting.base) for start in starts))
-        if isinstance(self.method, RSVB) and not self.is_seeking and isinstance(tilting, Tilting):
+        is_averse = isinstance(self.method, RSVB) and not self.is_seeking
+        if is_averse and isinstance(tilting, Tilting) and (len(self.history) < 2 or len(self.candidates) > 1):
+            strides = tilting.strides(utility)
             if len(self.history) < 2:
-                tilting.check_bounded(utility)
-            if len(self.history) < 2 or len(self.candidates) > 1:
-                starts += [tilting.candidate(q) for q in tilting.far(utility, 4.0)]
+                tilting.check_bounded(utility, strides)
+            starts += [tilting.candidate(tilting.moved(4 * stride)) for stride in strides]
         for start in starts:
             found = tilting.ascend(start, utility)
             self.candidates = [*(c for c in self.candidates if not c.is_near(found)), found]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import autograd.numpy as anp
 import numpy as np
+from autograd import grad
 from scipy.special import softmax
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
@@ -134,22 +135,29 @@ class Tilting:
         options = {"pairs": self.optimum.summit.pairs, "tolerance": 1e-6 * len(centre), "iterations": 60}
         return start.q.at(self.optimum.bound.climb(start.q, reward, **options).point)
 
-    def far(self, utility: Utility, distance: float) -> list[Family]:
-        """The fitted q, moved `distance` standard deviations along the tilt and against it."""
-        q, values = self.base.q, utility(self.base.draws)
-        slope = (values - values.mean()) @ self.noise
+    def strides(self, utility: Utility) -> list[Array]:
+        """One posterior standard deviation along the tilt, and against it. A narrow q's own would leave the ridge."""
+        q, draws, values = self.base.q, self.base.draws, utility(self.base.draws)
+        slope = grad(lambda mean: anp.dot(q.moved_to(mean).log_density(draws.z), values - values.mean()))(q.mean)
         if not slope.any():
             return []
-        step = q.draw(distance * slope[None] / np.linalg.norm(slope))[0] - q.mean
-        return [q.moved_to(q.mean + step), q.moved_to(q.mean - step)]
+        slope *= 0.1 / np.linalg.norm(slope * q.sd)
+        summit = self.optimum.bound.climb(
+            q, lambda tilted: anp.dot(tilted.mean, slope) - self._residual(tilted), tolerance=1e-10, iterations=60
+        )
+        step = q.at(summit.point).mean - q.mean
+        return [side * step / np.sqrt(step @ slope) for side in (1, -1) if step @ slope > 0]
+
+    def moved(self, step: Array) -> Family:
+        return self.base.q.moved_to(self.base.q.mean + step)
 
     @quietly
-    def check_bounded(self, utility: Utility) -> None:
+    def check_bounded(self, utility: Utility, strides: list[Array]) -> None:
         """Raise if the objective still rises as far along the tilt as numbers reach."""
-        for side in range(len(self.far(utility, 1.0))):
+        for stride in strides:
             heights = [0.0]
             for distance in 4.0 ** np.arange(1, 8):
-                q = self.far(utility, distance)[side]
+                q = self.moved(distance * stride)
                 try:
                     height = self._elbo(q) + utility(self._draw(q, 4)).mean() - utility(self.base.draws).mean()
                 except Error:  # the draws overflow

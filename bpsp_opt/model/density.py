@@ -19,7 +19,7 @@ from bpsp_opt.model.model import Model
 from bpsp_opt.model.supports import Standardised
 from bpsp_opt.tables import entry_names
 
-CHUNK = 1 << 17  # numbers in the largest array of one chunk of draws: small enough to stay in cache
+CHUNK = 1 << 19  # numbers in the largest array of one chunk of draws, so that memory stays flat
 MAX_THREADS = 4
 
 
@@ -102,7 +102,9 @@ class Density:
 
     def typical_point(self) -> Array:
         values = typical_values(list(self.model.latents))
-        return np.nan_to_num(self.unconstrain({op.name: v for op, v in zip(self.model.latents, values)})[0])
+        typical = {op.name: value for op, value in zip(self.model.latents, values)}
+        given = self.unconstrain(typical | {name: start[None] for name, start in self.model.starts.items()})[0]
+        return np.where(np.isfinite(given), given, np.nan_to_num(self.unconstrain(typical)[0]))
 
     def terms(self, z: Array) -> list[tuple[str, float, Array]]:
         """The log density's parts: the name of a latent or an observation, a weight, and values by draw."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import Shape
+from bpsp_opt.arrays import Array, Shape
 from bpsp_opt.errors import DataError, ModelError, listing, number_between, whole_number
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Constant, Gather, Op, Random, elementwise, in_order
@@ -22,12 +22,16 @@ class Model:
     def __init__(self) -> None:
         self.named: dict[str, Node] = {}
         self.latents: list[Random] = []
+        self.starts: dict[str, Array] = {}
         self.outcomes: list[Random] = []
         self.observations: list[Observation] = []
         self._matched_by_position: list[tuple[str, Any, set[Op]]] = []
 
-    def latent(self, name: str, prior: Distribution, size: Any = None, labels: Any = None) -> Node:
-        """An unknown, kept inside its prior's support. `size` is its full shape."""
+    def latent(self, name: str, prior: Distribution, size: Any = None, labels: Any = None, start: Any = None) -> Node:
+        """An unknown, kept inside its prior's support. `size` is its full shape.
+
+        `start` is a rough guess from which a large model fits sooner. By default it is the prior's median.
+        """
         node = self._random(name, prior, size, labels, is_outcome=False)
         check_before_outcomes(f"The prior of {name!r}", prior.parameters)
         if prior.values_lie_in.discrete:
@@ -37,6 +41,8 @@ class Model:
             )
         if node.size + sum(latent.size for latent in self.latents) > MAX_LATENTS:
             raise ModelError(f"With {name!r} the model passes the limit of {MAX_LATENTS:,} latent values.")
+        if start is not None:
+            self.starts[name] = _start(name, start, node, prior)
         self.latents.append(node.op)  # type: ignore[arg-type]
         return self.named.setdefault(name, node)
 
@@ -161,6 +167,15 @@ class Model:
                     f"{listing(labels, 3)}). Put both in one order, or give the latents `labels`."
                 )
         self._matched_by_position.append((name, given[-1], vectors))
+
+
+def _start(name: str, start: Any, node: Node, prior: Distribution) -> Array:
+    guess = in_label_order(as_node(start, f"The start of {name!r}"), node.labels).op
+    if isinstance(guess, Constant) and fits(guess.shape, node.shape):
+        values = np.broadcast_to(guess.value, node.shape)
+        if prior.values_lie_in.contains(values).all():
+            return values
+    raise ModelError(f"The start of {name!r} must be numbers of shape {node.shape}: {prior.values_lie_in.description}.")
 
 
 def _random_ancestors(ops: list[Op]) -> list[Random]:

@@ -69,7 +69,7 @@ def demand_model(
 def _level(model: Model, sales: Sales) -> tuple[Any, Any]:
     """A random walk back from today, constant within spans that lengthen with age; and one forward."""
     scales, count = sales.scales, len(sales.series)
-    past = now = model.latent("level", StudentT(7, *sales.level_prior), labels=sales.series)
+    past = now = model.latent("level", StudentT(7, *sales.level_prior), labels=sales.series, start=sales.log_means)
     if len(sales.gaps):
         sd = np.sqrt(sales.gaps)[:, None]
         steps = model.latent("drift", Normal(0, scales.drift * sd))

@@ -89,7 +89,8 @@ class Sales:
         floor = 0.5 if self.are_counts else 0.01 * np.min(totals[totals > 0], initial=overall)
         logs = np.log((totals + floor) / np.maximum(counts, 1))
         centre = float(np.mean(logs[counts > 0]))
-        self.size = np.where(counts > 0, np.clip(logs - centre, -3, 3), 0.0)
+        self.log_means = np.where(counts > 0, logs, centre)
+        self.size = np.clip(self.log_means - centre, -3, 3)
         self.level_prior = (
             centre,
             float(np.sqrt((np.sum((logs[counts > 0] - centre) ** 2) + 3) / (np.sum(counts > 0) + 2))),
