@@ -5,7 +5,8 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
-from bpsp_opt.errors import ModelError
+from bpsp_opt.errors import Error, ModelError
+from bpsp_opt.portable import PortableCall
 from bpsp_opt.progress import progress
 
 
@@ -19,7 +20,7 @@ def run_all(
         executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor  # a Dask client
         if not hasattr(executor, "submit"):
             raise ModelError(f"`executor` must be a concurrent.futures executor, not a {type(executor).__name__}.")
-        calls = [executor.submit(function, task).result for task in tasks]
+        calls = [executor.submit(PortableCall(function), task).result for task in tasks]
     results = []
     with progress(description, len(tasks)) as step:
         for call in calls:
@@ -29,8 +30,7 @@ def run_all(
                 results.append(error)
             step()
     if all(isinstance(result, Exception) for result in results):
-        raise ModelError(
-            f"Every task failed; the first with {results[0]!r}. (For other processes, the program and your "
-            "functions must be picklable: define rules and functions at a module's top level.)"
-        ) from results[0]
+        if isinstance(results[0], Error):
+            raise results[0]
+        raise ModelError(f"Every task failed; the first with {results[0]!r}.") from results[0]
     return results

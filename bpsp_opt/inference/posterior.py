@@ -17,12 +17,13 @@ from bpsp_opt.inference.foreign import foreign_draws
 from bpsp_opt.inference.predictive import Predictive
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
+from bpsp_opt.portable import Portable
 from bpsp_opt.sampling import generator
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.tables import entry_names
 
 
-class Posterior:
+class Posterior(Portable):
     """Made by `bp.fit` or `Posterior.from_draws`. `family` says how."""
 
     def __init__(self, model: Model, belief: Belief, family: str, optimum: Optimum | None = None) -> None:

@@ -12,11 +12,12 @@ from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods import summary
 from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.methods.sample_size import Outcome
+from bpsp_opt.portable import Portable
 from bpsp_opt.report import Report, Reported
 from bpsp_opt.scenarios import Scenarios
 
 
-class Result(Reported):
+class Result(Reported, Portable):
     """`value` and `stderr` are in the program's own sign and units.
 
     For a posterior they come from fresh scenarios under `posterior`. `calibrated` is the tilted q of LCVB

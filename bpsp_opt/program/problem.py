@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from bpsp_opt.errors import ModelError
+from bpsp_opt.portable import Portable
 from bpsp_opt.program.reading import Reading
 from bpsp_opt.program.risk import Chance, OnAverage, Risk
 
@@ -26,7 +27,7 @@ def checked_uncertain(uncertain: Any) -> dict[str, Any]:
     return dict(uncertain)
 
 
-class Problem:
+class Problem(Portable):
     """A Pyomo `ConcreteModel` or a `cvxpy.Problem` written for one scenario, as a two-stage problem.
 
     `decide` lists the variables fixed before the outcome is known, and `recourse` those chosen after

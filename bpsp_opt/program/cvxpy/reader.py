@@ -63,6 +63,7 @@ def _names(component: str, shape: tuple[int, ...]) -> list[Name]:
 class CvxpyReading(Reading):
     @quietly
     def __init__(self, problem: Any, decide: list[Any], recourse: list[Any] | None, uncertain: dict[str, Any]) -> None:
+        tensors.skip_used_ids(problem)
         self._parameters, self._constraints = list(uncertain.values()), problem.constraints
         self._decide = list({variable.id: variable for variable in decide}.values())
         decided = {variable.id for variable in decide}

@@ -1,7 +1,7 @@
 """The one place that reads what CVXPY does not promise: the tensors from parameters to conic data.
 
 The public route, one compilation per parameter entry, takes minutes for thousands of products.
-`tests/program/test_cvxpy_tensors.py` checks these tensors against it.
+`tests/program/test_cvxpy.py` checks these tensors against it.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from scipy import sparse
 
@@ -56,6 +57,13 @@ class Conic:
     integer: Array
     first_column: dict[int, int]  # by variable id
     first_row: dict[int, int]  # by constraint id
+
+
+def skip_used_ids(problem: Any) -> None:
+    """CVXPY numbers its objects per process, so new ones would collide with those of an unpickled problem."""
+    highest = max(item.id for item in (*problem.variables(), *problem.parameters(), *problem.constraints))
+    while get_id() <= highest:
+        pass
 
 
 def compiled(problem: Any, first_feature: dict[int, int]) -> Conic:

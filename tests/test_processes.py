@@ -1,0 +1,75 @@
+"""Problems, posteriors and results in other processes and threads."""
+
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+
+import bpsp_opt as bp
+from tests import cases
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        yield pool
+
+
+def with_lambda_rules():
+    m = pyo.ConcreteModel()
+    m.demand = pyo.Param(range(3), mutable=True, initialize=lambda m, i: 0)
+    m.order, m.short = pyo.Var(range(3), bounds=lambda m, i: (0, None)), pyo.Var(range(3), bounds=(0, None))
+    m.cover = pyo.Constraint(range(3), rule=lambda m, i: m.order[i] + m.short[i] >= m.demand[i])
+    m.cost = pyo.Objective(rule=lambda m: sum(m.order[i] + 4 * m.short[i] for i in range(3)))
+    return bp.Problem(m, [m.order], {"demand": m.demand}, [m.short])
+
+
+def budgeted():
+    return cases.products("cvxpy", [1, 2, 0.5], [6, 7, 4], [3, 5, 2], 120)
+
+
+def with_lambda_nodes():
+    model = bp.Model()
+    rate = model.latent("rate", bp.Gamma(2, 0.1), size=3)
+    model.observe("sales", bp.Poisson(rate), [[4, 11, 21], [7, 9, 25]])
+    model.predict("demand", bp.Poisson(bp.apply(lambda r: r + 1, rate, vectorized=True)))
+    return bp.fit(model).assign(demand=lambda s: 1.1 * s["demand"])
+
+
+@pytest.mark.parametrize("build", [budgeted, with_lambda_rules])
+@pytest.mark.parametrize("method", ["auto", "lcvb"])
+def test_a_worker_process_gives_the_same_result(build, method, pool):
+    problem, posterior = build(), with_lambda_nodes()
+    there, here = pool.submit(bp.solve, problem, posterior, method).result(), bp.solve(problem, posterior, method)
+    assert str(there) == str(here)
+    assert bp.evaluate(problem, there, posterior).value == bp.evaluate(problem, here, posterior).value
+
+
+def test_a_backtest_takes_lambdas_to_a_worker_process(pool):
+    sales = pd.DataFrame(np.random.default_rng(0).poisson(9, (20, 3)), pd.date_range("2025-01-01", periods=20))
+    options = {"origins": 2, "model": lambda past: bp.demand_model(past.iloc[-10:]), "method": "nvb"}
+    there = bp.backtest(with_lambda_rules(), sales, executor=pool, **options)
+    pd.testing.assert_frame_equal(there.values, bp.backtest(with_lambda_rules(), sales, **options).values)
+
+
+@pytest.mark.parametrize("build", [budgeted, with_lambda_rules])
+def test_two_threads_give_the_same_results_as_one(build):
+    def run(method):
+        return str(bp.solve(build(), with_lambda_nodes(), method))
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(run, ["bayes", "lcvb"])) == [run("bayes"), run("lcvb")]
+
+
+def in_a_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def test_cvxpy_ids_from_another_process_do_not_collide_with_new_ones():
+    scenarios = bp.Scenarios({"demand": np.random.default_rng(0).gamma(5, 2, (9, 3))})
+    there = in_a_fresh_process(bp.solve, in_a_fresh_process(budgeted), scenarios)
+    assert there.value == pytest.approx(bp.solve(budgeted(), scenarios).value)
