@@ -3,6 +3,9 @@
 import argparse
 import compileall
 import platform
+import subprocess
+import sys
+import timeit
 from importlib import import_module
 from os import cpu_count
 from pathlib import Path
@@ -165,8 +168,6 @@ def variations(names):
 
 
 def warm():
-    import timeit
-
     job = import_module("benchmarks.jobs.newsvendor")
     table = job.table(1, 0)
     header("A warm newsvendor fit and solve", "Interface", "nvb", "lcvb", "bayes")
@@ -177,6 +178,16 @@ def warm():
             for method in JOBS["newsvendor"]
         ]
         row(interface, *(f"{1000 * np.median(timeit.repeat(call, number=1, repeat=9)):.0f} ms" for call in calls))
+
+
+def imports():
+    def seconds(modules):
+        code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
+        return np.median([float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)])
+
+    header("Import", "bpsp_opt", "Its NumPy, SciPy and pandas")
+    base = "numpy, pandas, scipy.special, scipy.sparse.csgraph"
+    row(f"{seconds('bpsp_opt'):.2f} s", f"{seconds(base):.2f} s")
 
 
 def main():
@@ -195,6 +206,7 @@ def main():
         variations(arguments.jobs)
     if "warm" in arguments.tables:
         warm()
+        imports()
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from bpsp_opt.errors import DataError, listing
 from bpsp_opt.tables import refuse_cells, to_floats
 
 MAX_CELLS = 20_000_000
+SERIALS = 32_874, 54_789  # 1990 to 2050, as spreadsheets count days
 TOTAL = re.compile(r"(?i)\s*(grand\s+)?(totals?|sum|summe|gesamt|all)\s*:?\s*")
 DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})[./-](\d{1,2})[./-](\d{2}|\d{4})\b.*")
 
@@ -28,6 +29,11 @@ def dated(index: Any, owner: str) -> Any:
         if (index % 1 != 0).any():
             raise DataError(f"{owner} is indexed by {listing(index)}, which are not dates. Put the dates in the index.")
         index = index.astype("int64")
+        if len(index) and index.min() >= SERIALS[0] and index.max() <= SERIALS[1]:
+            raise DataError(
+                f"{owner} is indexed by {listing(index, 3)}, which look like a spreadsheet's serial dates. Convert "
+                "them with pandas.to_datetime(..., unit='D', origin='1899-12-30'), or number the periods from 1."
+            )
         is_compact = ((index >= 19000101) & (index <= 21001231)).all() or ((index >= 190001) & (index <= 210012)).all()
         if not is_compact or not len(index):
             return index

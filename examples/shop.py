@@ -18,7 +18,7 @@ def simulated_sales():
 
 
 def read_sales(path):
-    table = pd.read_csv(path, index_col=0)
+    table = pd.read_csv(path, index_col=0, skipinitialspace=True)
     if "is_closed" in table:  # the public YAZ table: calendar and weather first, and zeros on closed days
         table = table.loc[:, "calamari":].mask(table["is_closed"] == 1)
     return bp.tidy_history(table)
@@ -59,5 +59,5 @@ def main(build_problem):
             start = time.perf_counter()
             print(bp.solve(problem, posterior, method=method), end="\n\n")
             print(f"Solved in {time.perf_counter() - start:.1f} s\n", file=sys.stderr)
-    except (bp.Error, OSError, pd.errors.ParserError, UnicodeError) as error:
+    except (bp.Error, OSError, pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError) as error:
         sys.exit(f"{arguments.table}: {error}")

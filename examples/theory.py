@@ -32,7 +32,7 @@ truth.predict("demand", bp.Exponential(1 / MEAN))
 
 print("1. Errors fall as n^-1/2, and regret as 1/n.")
 study = bp.study(
-    problem, bp.fit(truth), simulate, exponential, sizes=[10, 40, 160, 640], replications=30, n_scenarios=4096
+    problem, bp.fit(truth), simulate, exponential, sizes=[16, 64, 256, 1024], replications=60, n_scenarios=4096
 )
 print(study)
 if len(sys.argv) > 1:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from bpsp_opt.arrays import quietly
+from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import SolverError
 from bpsp_opt.inference.beliefs import Parametric
 from bpsp_opt.inference.elbo import Optimum
 from bpsp_opt.methods.assessment import tail_index
 from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.methods.sampler import Sampler
-from bpsp_opt.methods.tilting import Tilting
+from bpsp_opt.methods.tilting import Draws, Tilting
 from bpsp_opt.program.risk import Entropic
 
 
@@ -20,7 +20,11 @@ def check(sampler: Sampler, outcome: Outcome, risk: Entropic, optimum: Optimum |
     if optimum is not None:
         under_q = sampler.posterior.holding(Parametric(optimum.bound.density, optimum.q), "probe")
         tilting = Tilting(Sampler(job, under_q, sampler.seed), optimum, 512)
-        tilting.check_bounded(lambda draws: risk.gamma * draws.means(job.losses(x, draws.batch)))
+
+        def utility(draws: Draws) -> Array:
+            return risk.gamma * draws.means(job.losses(x, draws.batch))
+
+        tilting.check_bounded(utility, tilting.strides(utility))
     if risk.over == "outcomes" and tail_index(np.exp(risk.gamma * (losses - losses.max()))) > 1:
         raise SolverError(
             f"Under {risk}, exp(gamma x loss) is ruled by cases too rare to sample, and may have no mean: the "

@@ -84,7 +84,7 @@ def _calendar(kept: History, is_open: Array) -> tuple[Array, Array, Array]:
         return np.zeros(len(dates), dtype=int), np.zeros(len(dates)), np.zeros(len(dates))
     usual_days = np.isin(np.arange(7), dates.day_of_week)
     days = dates.to_numpy().astype("datetime64[D]")
-    skipped = np.busday_count(days[:-1], days[1:], weekmask=usual_days) > 1
+    skipped = np.busday_count(days[:-1], days[1:], weekmask=usual_days.tolist()) > 1
     distance = np.minimum(dates.day - 1.5, dates.days_in_month - dates.day + 1.5).to_numpy()
     weekday = np.unique(dates.day_of_week, return_inverse=True)[1]
     return weekday, np.append(0.0, skipped), np.exp(-((distance / 2.5) ** 2) / 2)

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
+import pyomo.version
 import pytest
 from pyomo import gdp
 from scipy import optimize
@@ -204,8 +205,11 @@ def test_what_gdp_freezes_is_refused():
         solve(m)
     m = disjunctive(coefficient=True)
     pyo.TransformationFactory("gdp.hull").apply_to(m)
-    with pytest.raises(bp.ModelError, match="frozen"):
-        solve(m)
+    if pyomo.version.version_info < (6, 11):  # it kept the Param then
+        assert solve(m).value == pytest.approx(1.5 * (3 - 1 / 3) + 3)
+    else:
+        with pytest.raises(bp.ModelError, match="frozen"):
+            solve(m)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def mean_demand(history, name="demand", **options):
 def test_weekdays_and_features_are_learnt():
     np.testing.assert_allclose(mean_demand(SALES, features={"promotion": PROMOTION}), MEAN[-1], rtol=0.15)
     by_period = mean_demand(SALES, "demand_by_period", horizon=7)
-    np.testing.assert_allclose(by_period.sum(axis=1) / by_period.sum(axis=None), WEEK / WEEK.sum(), rtol=0.25)
+    np.testing.assert_allclose(by_period.sum(axis=1) / by_period.sum().sum(), WEEK / WEEK.sum(), rtol=0.25)
     np.testing.assert_allclose(by_period.sum(), mean_demand(SALES, horizon=7))
 
 
@@ -128,6 +128,7 @@ def test_tables_as_people_keep_them(untidy):
         (WITH_TOTALS, {}, "totals row"),
         (SALES.assign(Total=SALES.sum(axis=1)), {}, "sum of the others"),
         (SALES.reset_index(), {}, "dates belong in the index"),
+        (SALES.set_axis(range(45292, 45292 + 56)), {}, "serial dates"),
         (SALES - 3, {}, "negative"),
         (SALES.rename(index={DATES[0]: pd.Timestamp("1924-01-01")}), {}, "mistyped"),
         (SALES.set_axis(pd.date_range("2024-01-01", periods=56, freq="h")), {}, "several rows in one day"),
