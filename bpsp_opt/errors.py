@@ -32,6 +32,11 @@ def listing(items: Iterable[Any], most: int = 6) -> str:
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
+def check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise ModelError(f"{name} must be {wanted}, not a {type(value).__name__}.")
+
+
 def whole_number(name: str, value: Any, least: int = 1, most: float = float("inf")) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")

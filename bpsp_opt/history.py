@@ -1,73 +1,17 @@
 """A history as people keep it, put on a regular calendar or refused with the cause."""
 
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bpsp_opt.arrays import Array
+from bpsp_opt.dates import TOTAL, dated
 from bpsp_opt.errors import DataError, listing
 from bpsp_opt.tables import refuse_cells, to_floats
 
 MAX_CELLS = 20_000_000
-SERIALS = 32_874, 54_789  # 1990 to 2050, as spreadsheets count days
-TOTAL = re.compile(r"(?i)\s*(grand\s+)?(totals?|sum|summe|gesamt|all)\s*:?\s*")
-DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})[./-](\d{1,2})[./-](\d{2}|\d{4})\b.*")
-
-
-def dated(index: Any, owner: str) -> Any:
-    """Dates as a DatetimeIndex with no time zone. Whole numbers stay period numbers."""
-    if isinstance(index, pd.MultiIndex):
-        raise DataError(f"{owner} has several index levels. Pivot it to one row per date and one column per series.")
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp().as_unit("us")
-    index = index.infer_objects()
-    if index.dtype.kind in "iuf":
-        if (index % 1 != 0).any():
-            raise DataError(f"{owner} is indexed by {listing(index)}, which are not dates. Put the dates in the index.")
-        index = index.astype("int64")
-        if len(index) and index.min() >= SERIALS[0] and index.max() <= SERIALS[1]:
-            raise DataError(
-                f"{owner} is indexed by {listing(index, 3)}, which look like a spreadsheet's serial dates. Convert "
-                "them with pandas.to_datetime(..., unit='D', origin='1899-12-30'), or number the periods from 1."
-            )
-        is_compact = ((index >= 19000101) & (index <= 21001231)).all() or ((index >= 190001) & (index <= 210012)).all()
-        if not is_compact or not len(index):
-            return index
-        index = pd.Index([str(number) + "01" * (number < 10**6) for number in index])
-    if not isinstance(index, pd.DatetimeIndex):
-        index = _parsed(index.astype(str).str.strip(), owner)
-    return index.tz_localize(None).as_unit("us")
-
-
-def _parsed(text: Any, owner: str) -> Any:
-    if totals := [label for label in text if TOTAL.fullmatch(label)]:
-        raise DataError(f"{owner} has a totals row, {totals[0]!r}. Drop it.")
-    pairs = np.array(
-        [match.groups()[:2] for label in text if (match := DAY_AND_MONTH.fullmatch(label))], dtype=int
-    ).reshape(-1, 2)
-    day_first, month_first = (pairs[:, 0] > 12).any(), (pairs[:, 1] > 12).any()
-    if (day_first and month_first) or (day_first == month_first and (pairs[:, 0] != pairs[:, 1]).any()):
-        raise DataError(
-            f"The dates of {owner[0].lower() + owner[1:]} are ambiguous: in {listing(text, 3)}, day and month "
-            "could be either way round. Convert them with pandas.to_datetime(..., dayfirst=...)."
-        )
-    # Year-first dates among them must not be read day first too.
-    dates = pd.Series(pd.NaT, range(len(text)), dtype="datetime64[us]")
-    is_paired = np.array([bool(DAY_AND_MONTH.fullmatch(label)) for label in text], dtype=bool)
-    for own, first in ((is_paired, bool(day_first)), (~is_paired, False)):
-        with suppress(ValueError):  # time zones that differ
-            found = pd.to_datetime(text[own], format="mixed", dayfirst=first, errors="coerce").tz_localize(None)
-            dates[own] = found.where(found.year >= 1800).as_unit("us")
-    if dates.isna().any():
-        raise DataError(
-            f"{owner} has the row label {text[dates.isna().argmax()]!r}, which is not a date. Put only dates in the "
-            "index (index_col= in pandas.read_csv; also check sep=, and skiprows= for a title)."
-        )
-    return pd.DatetimeIndex(dates)
 
 
 def _tidy(data: Any, owner: str) -> pd.DataFrame:
@@ -130,7 +74,7 @@ class History:
         if table.empty:
             raise DataError(f"{owner} has no data. Check sep= and index_col= in pandas.read_csv.")
         self.step, self.season = _calendar(table.index, owner)
-        table.index = self._snapped(table.index)
+        table.index = self.snapped(table.index)
         first, last = table.index[[0, -1]]
         periods = (
             last - first + 1
@@ -150,7 +94,7 @@ class History:
     def _is_monthly(self) -> bool:
         return type(self.step) is pd.DateOffset
 
-    def _snapped(self, dates: Any) -> Any:
+    def snapped(self, dates: Any) -> Any:
         if not isinstance(dates, pd.DatetimeIndex):
             return dates
         return dates.to_period("M").to_timestamp().as_unit("us") if self._is_monthly else dates.normalize()
@@ -166,27 +110,31 @@ class History:
                     f"{owner}'s column {name!r} is the sum of the others. Drop it: totals follow from the series."
                 )
 
+    @property
+    def open_weekdays(self) -> Array:
+        """All but those that have passed twice with no value; or once, for a whole weekend."""
+        weekday = self.table.index.day_of_week
+        passed, filled = np.bincount(weekday, minlength=7), np.bincount(weekday, self.table.notna().any(axis=1), 7) > 0
+        is_closed = ~filled & (passed >= 2)
+        is_closed[5:] |= passed[5:].all() and not filled[5:].any()
+        return np.flatnonzero(~is_closed | ~filled.any())
+
     def following(self, count: int) -> Any:
-        """The next periods. Weekdays that a history of three weeks or more never has a row for are skipped."""
+        """The next periods, without the weekdays that are always closed."""
         index = self.table.index
         if self.step == 1:
             return pd.RangeIndex(index[-1] + 1, index[-1] + 1 + count)
-        dates = pd.date_range(
-            index[-1], periods=7 * count + 8 if self.season == 7 else count + 1, freq=self.step, unit="us"
-        )[1:]
-        open_days = index[self.table.notna().any(axis=1)].day_of_week
-        return (
-            dates[dates.day_of_week.isin(open_days)]
-            if self.season == 7 and len(index) >= 19 and len(open_days)
-            else dates
-        )[:count]
+        if self.season != 7:
+            return pd.date_range(index[-1], periods=count + 1, freq=self.step, unit="us")[1:]
+        dates = pd.date_range(index[-1], periods=7 * count + 1, unit="us")[1:]
+        return dates[dates.day_of_week.isin(self.open_weekdays)][:count]
 
     def alongside(self, data: Any, dates: Any, owner: str) -> Array:
         """A Series by date as one column, or a DataFrame in the history's layout, at these dates; else NaN."""
         table, columns = _tidy(data, owner), self.table.columns
         if isinstance(table.index, pd.DatetimeIndex) != isinstance(dates, pd.DatetimeIndex):
             raise DataError(f"{owner} is indexed by {listing(table.index, 2)}, unlike the history. Index both by date.")
-        table.index = self._snapped(table.index)
+        table.index = self.snapped(table.index)
         if table.index.has_duplicates:
             raise DataError(
                 f"{owner} has several rows in one of the history's periods. Resample it to the same periods."

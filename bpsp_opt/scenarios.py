@@ -37,6 +37,10 @@ class Scenarios:
     came from.
     """
 
+    outcomes: frozenset[str] = frozenset()  # the names known to be drawn afresh, given the latents
+    assigned: frozenset[str] = frozenset()
+    is_rough = False  # a stand-in for a distribution, on which a long proof of optimality would be wasted
+
     def __init__(
         self,
         values: Mapping[str, Any],
@@ -106,7 +110,7 @@ class Scenarios:
         )
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self._values:
+        if not isinstance(name, str) or name not in self._values:
             raise DataError(f"The scenarios have no {name!r}. They have {listing(self._values, 20)}.")
         return self._values[name]
 
@@ -143,13 +147,15 @@ class Scenarios:
                 labels[name] = old
             known = {key: axes for key, axes in labels.items() if axes and any(x is not None for x in axes)}
             current = Scenarios({**current._values, name: new}, self.weights, known, self.groups)
+            current.outcomes, current.assigned = self.outcomes, self.assigned.union(changes)
         return current
 
     def to_frame(self) -> pd.DataFrame:
         """One row per scenario: a column per entry, and the weight."""
         names = [entry for n in self for entry in entry_names(n, self[n].shape[1:], self.labels[n])]
         table = np.column_stack([*(self[name].reshape(len(self), -1) for name in self), self.weights])
-        return pd.DataFrame(table, columns=[*names, "weight"]).rename_axis("scenario")
+        weight = "scenario weight" if "weight" in names else "weight"
+        return pd.DataFrame(table, columns=[*names, weight]).rename_axis("scenario")
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(self[name].shape[1:]) or ''}" for name in self)

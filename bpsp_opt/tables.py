@@ -1,6 +1,8 @@
 """Users' tables, arrays and labels, turned into floats and indexes or refused by name."""
 
+from collections.abc import Sized
 from decimal import Decimal
+from itertools import product
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -11,6 +13,7 @@ from bpsp_opt.arrays import Array, Shape
 from bpsp_opt.errors import DataError, listing
 
 Labels: TypeAlias = tuple[Any, ...]  # per axis, a pandas Index or None
+MAX_LABELS = 20_000_000
 
 
 def to_floats(data: Any, owner: str) -> Array:
@@ -35,7 +38,7 @@ def to_floats(data: Any, owner: str) -> Array:
     wrong = ~(numeric | missing)
     if wrong.any():
         # One bad cell turns a whole column into text: point at that cell, not at its neighbours.
-        unreadable = wrong & pd.isna(pd.to_numeric(cells.ravel().astype(str), "coerce")).reshape(cells.shape)
+        unreadable = wrong & pd.isna(pd.to_numeric([str(cell) for cell in cells.flat], "coerce")).reshape(cells.shape)
         where = first_true(unreadable if unreadable.any() else wrong)
         raise DataError(
             f"{owner} holds {listing([cells[where]])}{place(where, labels_of(data))}, which is not a number. "
@@ -81,6 +84,8 @@ def to_labels(labels: Any, ndim: int, owner: str) -> Labels:
     for axis in axes:
         if axis is not None and (isinstance(axis, str | set) or not hasattr(axis, "__iter__")):
             raise DataError(f"The labels of {owner} must be ordered sequences, such as lists, not {axis!r}.")
+        if isinstance(axis, Sized) and len(axis) > MAX_LABELS:
+            raise DataError(f"{owner} has {len(axis):,} labels on one axis, past the limit of {MAX_LABELS:,}.")
         index = axis if axis is None or isinstance(axis, pd.Index) else pd.Index(list(axis))
         if index is not None and index.has_duplicates:
             twice = listing(index[index.duplicated()])
@@ -111,4 +116,6 @@ def entry_names(name: str, shape: Shape, labels: Labels) -> list[str]:
     """'name[label]' for each entry, in C order."""
     if not shape:
         return [name]
-    return [f"{name}[{','.join(map(str, label_at(at, labels)))}]" for at in np.ndindex(shape)]
+    axes = [range(n) if axis is None else axis for n, axis in zip(shape, labels or (None,) * len(shape))]
+    texts = [[",".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in axis] for axis in axes]
+    return [f"{name}[{','.join(keys)}]" for keys in product(*texts)]

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ import pandas as pd
 from bpsp_opt.analysis import baselines as usual
 from bpsp_opt.analysis.tasks import run_all
 from bpsp_opt.arrays import quietly
-from bpsp_opt.errors import DataError, ModelError, listing, whole_number
-from bpsp_opt.history import History, dated
+from bpsp_opt.dates import dated
+from bpsp_opt.errors import DataError, ModelError, check_type, listing, whole_number
+from bpsp_opt.history import History
 from bpsp_opt.inference.fit import fit
 from bpsp_opt.methods.job import Job
 from bpsp_opt.methods.solve import Method, decide
@@ -24,6 +27,7 @@ from bpsp_opt.solvers.samples import Average
 from bpsp_opt.templates.demand import demand_model
 
 OURS = "model"
+TOTALS = ("demand", "demand_by_period", "demand_by_series")
 
 
 @dataclass(repr=False)
@@ -78,10 +82,9 @@ class _Plan:
     def _scenarios(self, paths: np.ndarray, like: pd.DataFrame) -> Scenarios:
         """From paths x periods x series."""
         if self.actual is _totals:
-            values = {"demand": paths.sum(axis=1), "demand_by_period": paths}
-            return Scenarios(
-                values, labels={"demand": like.columns, "demand_by_period": (range(1, self.horizon + 1), like.columns)}
-            )
+            periods, series = range(1, self.horizon + 1), like.columns
+            values = zip(TOTALS, (paths.sum(axis=1), paths, paths.swapaxes(1, 2)))
+            return Scenarios(dict(values), labels=dict(zip(TOTALS, (series, (periods, series), (series, periods)))))
         each = [self.actual(pd.DataFrame(path, like.index, like.columns)) for path in paths]
         labels = {name: tuple(value.axes) for name, value in each[0].items() if hasattr(value, "axes")}
         return Scenarios({name: np.array([one[name] for one in each]) for name in each[0]}, labels=labels)
@@ -91,7 +94,10 @@ class _Plan:
         results = {OURS: decide(self.problem, fit(self.model(past)), **self.options)}
         for name, baseline in self.baselines.items():
             paths = baseline(past.to_numpy(), self.horizon, self.season)
-            results[name] = decide(self.problem, self._scenarios(paths, future), solver=self.options.get("solver"))
+            scenarios = self._scenarios(paths, future)
+            scenarios.is_rough = True
+            shared = {key: self.options[key] for key in ("solver", "time_limit") if key in self.options}
+            results[name] = decide(self.problem, scenarios, **shared)
         happened = self._scenarios(np.nan_to_num(future.to_numpy())[None], future)
         job = Job(self.problem, happened)
         average, found = Average(job.sample(happened), np.ones(1)), {}
@@ -102,7 +108,7 @@ class _Plan:
 
 
 def _totals(future: pd.DataFrame) -> Mapping[str, Any]:
-    return {"demand": future.sum(), "demand_by_period": future}
+    return dict(zip(TOTALS, (future.sum(), future, future.T)))
 
 
 def backtest(
@@ -113,6 +119,7 @@ def backtest(
     horizon: int = 1,
     model: Callable[[pd.DataFrame], Model] | None = None,
     features: Mapping[str, Any] | None = None,
+    stockouts: pd.DataFrame | None = None,
     baselines: Sequence[str] | Mapping[str, usual.Baseline] = tuple(usual.BASELINES),
     actual: Callable[[pd.DataFrame], Mapping[str, Any]] = _totals,
     method: Method = "auto",
@@ -122,22 +129,28 @@ def backtest(
     """At each origin: fit on the `window` periods before it, decide, and pay for what then happened.
 
     `origins` are the first dates to be planned for, or how many of the latest to take, `horizon` apart.
-    `model` turns a past into a Model; by default it is `demand_model` with these `features`. `actual` turns
-    the horizon's rows into the uncertain values. Other `options` go to `solve`.
+    `model` turns a past into a Model; by default it is `demand_model` with these `features` and `stockouts`.
+    `actual` turns the horizon's rows into the uncertain values. Other `options` go to `solve`.
     """
     kept, horizon = History(history), whole_number("horizon", horizon)
-    table = kept.table
+    table, season = kept.table, kept.season
+    if season == 7:  # as the model's horizon does, skip the weekdays that are always closed
+        table, season = table[table.index.day_of_week.isin(kept.open_weekdays)], len(kept.open_weekdays)
+    check_type("The first argument", problem, Problem, "a bp.Problem")
+    check_type("`baselines`", baselines, list | tuple | Mapping, "a list of names, or a dict of functions")
+    if unknown := set(options) - set(signature(decide).parameters):
+        raise ModelError(f"backtest does not take {listing(unknown)}. Its other options are those of bp.solve.")
     if not isinstance(baselines, Mapping):
         if unknown := set(baselines) - set(usual.BASELINES):
             raise ModelError(f"The baselines {listing(unknown)} are unknown. Use {list(usual.BASELINES)}.")
         baselines = {name: usual.BASELINES[name] for name in baselines}
-    if actual is _totals and (unknown := set(problem.uncertain) - {"demand", "demand_by_period"}):
+    if actual is _totals and (unknown := set(problem.uncertain) - set(TOTALS)):
         raise ModelError(f"History gives no {listing(unknown)}. Pass actual=, from the horizon's rows to those values.")
-    starts = _starts(table, origins, horizon)
+    starts = _starts(kept, table, origins, horizon)
     reach = len(table) if window is None else whole_number("window", window)
     tasks = [(table.iloc[max(0, start - reach) : start], table.iloc[start : start + horizon]) for start in starts]
-    model = model or partial(demand_model, horizon=horizon, features=features)
-    plan = _Plan(problem, model, baselines, actual, horizon, kept.season, {"method": method, **options})
+    model = model or partial(demand_model, horizon=horizon, features=features, stockouts=stockouts)
+    plan = _Plan(problem, model, baselines, actual, horizon, season, {"method": method, **options})
     answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))
     done = {origin: found for origin, found in answers.items() if not isinstance(found, Exception)}
     values, service, decisions = (
@@ -149,19 +162,22 @@ def backtest(
     return Backtest(next(frames), next(frames), decisions, failures, problem.read().sign, overlap)
 
 
-def _starts(table: pd.DataFrame, origins: Any, horizon: int) -> np.ndarray:
+def _starts(kept: History, table: pd.DataFrame, origins: Any, horizon: int) -> np.ndarray:
     """Positions of the origins. One whose horizon is wholly closed has nothing to judge."""
     is_open = table.notna().any(axis=1).to_numpy()
-    if np.isscalar(origins):
+    if isinstance(origins, Number | None):
         count = whole_number("origins", origins)
         latest = [s for s in range(len(table) - horizon, 1, -horizon) if is_open[s : s + horizon].any()]
         if len(latest) < count:
             raise DataError(f"The history has room for {len(latest)} origins, not {count}. Ask for fewer.")
         return np.array(latest[:count][::-1])
-    starts = table.index.get_indexer(dated(pd.Index(origins), "`origins`"))
-    if (wrong := (starts < 2) | (starts > len(table) - horizon)).any() or not len(starts):
+    given = pd.Index(origins if pd.api.types.is_list_like(origins) else [origins])
+    starts = table.index.get_indexer(kept.snapped(dated(given, "`origins`")))
+    wrong = (starts < 2) | (starts > len(table) - horizon)
+    open_starts = [start for start in np.unique(starts) if is_open[start : start + horizon].any()]
+    if wrong.any() or not open_starts:
         raise DataError(
-            f"The origins {listing(pd.Index(origins)[wrong])} need two periods of history before them, "
-            "and the horizon after."
+            f"The origins {listing(given[wrong] if wrong.any() else given)} must be open periods of the history, "
+            "with two periods before them and the horizon after."
         )
-    return np.array([start for start in np.unique(starts) if is_open[start : start + horizon].any()])
+    return np.array(open_starts)

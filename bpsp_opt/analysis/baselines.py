@@ -1,6 +1,5 @@
 """What planners do without a model. Each turns a past (periods x series) into paths x periods x series."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -14,9 +13,9 @@ RATES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.5])[:, None]
 PATHS = 400
 
 
+@quietly
 def _mean(values: Array, default: Array) -> Array:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # series with no data yet
-        mean = np.nanmean(values, axis=0)
+    mean = np.nansum(values, axis=0) / np.sum(~np.isnan(values), axis=0)
     return np.where(np.isfinite(mean), mean, default)
 
 

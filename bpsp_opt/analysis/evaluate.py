@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bpsp_opt.arrays import MAX_SCENARIOS, Array, quietly
-from bpsp_opt.errors import InfeasibleError, number_between, whole_number
+from bpsp_opt.errors import DataError, InfeasibleError, number_between, whole_number
 from bpsp_opt.methods.assessment import Assessment, assess
 from bpsp_opt.methods.job import Batch, Job, Source
 from bpsp_opt.methods.result import Result
@@ -16,6 +16,7 @@ from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.risk import CVaR
 from bpsp_opt.report import Report, Reported, estimate, number
 from bpsp_opt.scenarios import Scenarios
+from bpsp_opt.tables import labels_of, reordering
 
 
 class Evaluation(Reported):
@@ -70,6 +71,14 @@ class Evaluation(Reported):
 
 def checked_decision(job: Job, decision: Any) -> Array:
     x = job.reading.vector(decision.decision if isinstance(decision, Result) else decision)
+    if job.is_positional:
+        is_result = isinstance(decision, Result)
+        own = decision.job.labels if is_result else [axis for part in decision.values() for axis in labels_of(part)]
+        if any(reordering(axis, other) is not None for axis in own for other in job.labels):
+            raise DataError(
+                "The decision and the source have the same labels in different orders, and CVXPY matches by "
+                "position. Put both in the order of the program's variables."
+            )
     if (broken := job.engine.broken_by(x)) is not None:
         raise InfeasibleError(f"The decision breaks {broken}, whatever the scenario. Give one that the program allows.")
     return np.where(job.reading.form.integer[: len(x)], np.rint(x), x)

@@ -13,7 +13,7 @@ from scipy.special import logsumexp, stdtrit
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, number_between
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods.job import Job
+from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import BOUNDING, Sampler
 from bpsp_opt.progress import progress
@@ -21,6 +21,7 @@ from bpsp_opt.report import Report, Reported, number
 from bpsp_opt.sampling import generator, uniforms
 
 TRUSTED_KHAT = 0.5
+FEW = 16  # scenarios on which a hard program can be solved to a proof, and truths to solve it for
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,22 @@ def knowing_the_latents(sampler: Sampler, x: Array) -> Informed:
     job.levels = None  # a level then holds under each truth's own outcomes
     inner = sampler.affordable(0.02, 64, 512, solving=True) if predictive.outcome_width else 1
     count = power_of_two(sampler.affordable(8, 64, 1 << 20, solving=True) / (inner + 16), 32, 256)
+    solved = inner
+    if job.engine.is_hard:
+        solved, inner, count = min(inner, FEW), 1 if inner == 1 else 256, FEW
     count, rng = count if predictive.belief.width else 1, generator(sampler.seed, BOUNDING)
     latents, rows = _truths(sampler, x, count, rng), []
+
+    def given(i: int, n: int) -> Batch:
+        points = uniforms(n, predictive.outcome_width, rng, centred=True)
+        return job.batch(predictive.given({name: values[[i]] for name, values in latents.items()}, points, n))
+
     with progress("Solving for each truth", count) as step:
         for i in range(count):
-            points = uniforms(inner, predictive.outcome_width, rng, centred=True)
-            batch = job.batch(predictive.given({name: values[[i]] for name, values in latents.items()}, points, inner))
-            best = job.decide(batch, x).x
-            rows.append((best, job.value(best, batch), job.value(x, batch)))
+            batch = given(i, inner)
+            best = job.decide(batch if solved == inner else given(i, solved), x).x
+            ours = job.value(x, batch)
+            rows.append((best, min(job.value(best, batch), np.inf if solved == inner else ours), ours))
             step()
     return Informed(*map(np.array, zip(*rows)))
 
@@ -86,6 +95,7 @@ class Gap(Reported):
         job, x = self._job, self._result.x
         n = max(self._sampler.affordable(0.02, 64, 4096, solving=True), min(len(self._result.scenarios), 2048))
         count = 16 if n <= self._sampler.affordable(0.3, 1, solving=True) else 8
+        n, count = (FEW, 8) if job.engine.is_hard else (n, count)
         gaps, optima = [], []
         for i, own in enumerate(self._sampler.replicas(count)):
             batch = own.independent(n, BOUNDING, i)

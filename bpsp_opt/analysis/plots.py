@@ -8,7 +8,7 @@ import pandas as pd
 from bpsp_opt.analysis.backtest import OURS, Backtest
 from bpsp_opt.analysis.evaluate import Evaluation
 from bpsp_opt.analysis.study import GAPS, Study
-from bpsp_opt.errors import DataError, Error, ModelError, listing
+from bpsp_opt.errors import DataError, Error, ModelError, check_type, listing
 from bpsp_opt.history import History
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Source
@@ -38,6 +38,11 @@ def _finished(ax: Any, **labels: Any) -> Any:
     return ax
 
 
+def _check_table(table: Any, column: str, maker: str) -> None:
+    if not isinstance(table, pd.DataFrame) or column not in table:
+        raise ModelError(f"The first argument must be the table that bp.{maker} returns.")
+
+
 def _dates_below(ax: Any) -> None:
     from matplotlib.dates import ConciseDateFormatter
 
@@ -48,6 +53,7 @@ def fan(
     source: Source, history: pd.DataFrame, series: Any = None, name: str = "demand_by_period", ax: Any = None
 ) -> Any:
     """One series' history (by default, the total), and the predictive's 50% and 90% bands after it."""
+    check_type("The source", source, Source, "a Posterior or Scenarios")
     kept, ax = History(history), ax or _new_axes()
     scenarios = source.scenarios(1024) if isinstance(source, Posterior) else source
     paths, columns = (scenarios[name].reshape(len(scenarios), -1, kept.table.shape[1]), scenarios.labels[name][-1])
@@ -74,6 +80,7 @@ def fan(
 
 def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
     """The objective's distribution over scenarios, between its 0.1% and 99.9% quantiles."""
+    check_type("The first argument", judged, Result | Evaluation, "a result or an evaluation")
     judged, ax = (
         Evaluation(judged.job, judged.assessment) if isinstance(judged, Result) else judged,
         ax or _new_axes(),
@@ -96,6 +103,7 @@ def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
 
 def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
     """`compare`'s gaps, with two paired standard errors."""
+    _check_table(table, "gap_stderr", "compare")
     ax, shown = ax or _new_axes(), table[np.isfinite(table["gap"])].sort_values("gap", ascending=False)
     bars = ax.barh(
         [_text(name) for name in shown.index], shown["gap"], xerr=2 * shown["gap_stderr"], color="C0", alpha=0.7
@@ -107,6 +115,7 @@ def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
 
 def frontier(table: pd.DataFrame, ax: Any = None) -> Any:
     """`sweep`'s objective against the swept value, with two standard errors."""
+    _check_table(table, "stderr", "sweep")
     ax = ax or _new_axes()
     ax.errorbar(table.index, table["value"], 2 * table["stderr"], fmt="o-", capsize=3)
     return _finished(ax, xlabel=table.index.name, ylabel="objective")
@@ -114,6 +123,7 @@ def frontier(table: pd.DataFrame, ax: Any = None) -> Any:
 
 def backtest(result: Backtest, ax: Any = None) -> Any:
     """The model's cumulative saving against each baseline."""
+    check_type("The first argument", result, Backtest, "what bp.backtest returns")
     ax = ax or _new_axes()
     for name in result.values.columns.drop(OURS):
         ax.plot((result.sign * (result.values[name] - result.values[OURS])).cumsum(), label=_text(f"against {name}"))
@@ -125,6 +135,7 @@ def backtest(result: Backtest, ax: Any = None) -> Any:
 
 def iterations(result: Result, ax: Any = None) -> Any:
     """The min-max objective at each of LCVB's or RSVB's decisions, by the q's known at the time."""
+    check_type("The first argument", result, Result, "what bp.solve returns")
     if "objective" not in result.history:
         raise ModelError(f"A result by {result.method!r} has no min-max iterations. Solve with method='lcvb'.")
     ax, history = ax or _new_axes(), result.history
@@ -143,6 +154,7 @@ def iterations(result: Result, ax: Any = None) -> Any:
 
 def study(result: Study, axes: Any = None) -> Any:
     """Each gap against sample size, with two standard errors and its fitted rate."""
+    check_type("The first argument", result, Study, "what bp.study returns")
     axes, rates = _new_axes(len(GAPS)) if axes is None else axes, result.rates
     for ax, gap in zip(axes, GAPS):
         for method, table in result.table.groupby("method"):

@@ -12,11 +12,11 @@ import pandas as pd
 from bpsp_opt.analysis.evaluate import batches_of, checked_decision
 from bpsp_opt.analysis.gaps import knowing_the_latents
 from bpsp_opt.arrays import Array, power_of_two, quietly
-from bpsp_opt.errors import Error, InfeasibleError, ModelError
+from bpsp_opt.errors import Error, InfeasibleError, ModelError, check_type
 from bpsp_opt.inference.beliefs import Particles
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.assessment import assess
-from bpsp_opt.methods.job import Batch, Job, Source
+from bpsp_opt.methods.job import Batch, Job, Source, check_arguments
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.methods.solve import decide
 from bpsp_opt.program.problem import Problem, language_of
@@ -69,6 +69,8 @@ def compare(
 ) -> pd.DataFrame:
     """One row per named decision. `gap` is how much worse than the best it is, with a paired error.
 
+    With `relax`, the best is taken among those that have `met` every target.
+
     By default: each method, the plug-in and the mean-value decision. They are judged under `source` as it
     is, so pass `posterior.refine()` with your own `decisions` to judge under the exact posterior.
     """
@@ -81,7 +83,7 @@ def compare(
         name: assess(job, checked_decision(job, d), batches_of(job, source, None, seed))
         for name, d in decisions.items()
     }
-    best = min(assessments.values(), key=lambda each: each.replicates.mean())
+    best = min(assessments.values(), key=lambda each: (not each.constraints["met"].all(), each.replicates.mean()))
     rows = {}
     for name, each in assessments.items():
         paired = each.replicates - best.replicates
@@ -91,6 +93,7 @@ def compare(
             "gap": paired.mean(),
             "gap_stderr": paired.std(ddof=1) / np.sqrt(len(paired)) if len(paired) > 1 else 0.0,
             "infeasible_share": each.infeasible_share,
+            **({"met": each.constraints["met"].all()} if job.relaxed else {}),
             **each.constraints["achieved"],
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("decision")
@@ -120,7 +123,7 @@ def value_of_information(problem: Problem, source: Source, seed: int = 0) -> Inf
         raise ModelError(
             "With `relax`, one scenario has no optimum of its own, so the value of information is undefined."
         )
-    most = power_of_two(5e6 / (1 + job.engine.foresight.evaluator.microseconds), 64, 16384)
+    most = power_of_two(4e6 / (1 + job.engine.foresight.evaluator.microseconds), 64, 16384)
     batch: Batch = job.batch(_scenarios(job, source, seed, most))
     x = job.decide(batch).x
     value, foreseen = job.value(x, batch), job.engine.foresight.losses(np.zeros(0), batch.sample)
@@ -140,6 +143,8 @@ def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[flo
     `options` go to `solve`. Every value is solved and judged on the same scenarios, and an infeasible one
     gives a row of NaN. The program is left as it was.
     """
+    check_arguments(problem, source)
+    check_type("`values`", values, Iterable, "a list of numbers")
     is_level = isinstance(parameter, Chance)
     if is_level and not any(parameter is item for item in problem.relax):
         raise ModelError("The Chance to sweep must be the very object that is in the problem's `relax`.")

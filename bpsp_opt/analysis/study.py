@@ -1,6 +1,6 @@
 """`study`: each method's gaps against sample size, by simulation from a known truth."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ import pandas as pd
 
 from bpsp_opt.analysis.tasks import run_all
 from bpsp_opt.arrays import quietly
-from bpsp_opt.errors import Error, ModelError, whole_number
+from bpsp_opt.errors import Error, ModelError, check_type, whole_number
 from bpsp_opt.inference.fit import fit
 from bpsp_opt.methods.job import Job, Source
 from bpsp_opt.methods.sampler import Sampler
@@ -98,6 +98,8 @@ def study(
 
     `methods` are among "nvb", "lcvb", "bayes" and "plug-in", or a dict from names to (family, method).
     """
+    check_type("`sizes`", sizes, Iterable, "a list of sample sizes")
+    check_type("`methods`", methods, list | tuple | Mapping, "a list of names, or a dict")
     if not isinstance(methods, Mapping):
         if unknown := set(methods) - set(METHODS):
             raise ModelError(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.beliefs import Belief
 from bpsp_opt.inference.curvature import cell_log_likelihoods
 from bpsp_opt.model.density import Density
@@ -69,6 +70,8 @@ def check(density: Density, belief: Belief, rng: np.random.Generator) -> Check:
             above = np.mean(replicated > observed) + np.mean(replicated == observed) / 2
             advice = ADVICE[test][0] if above < LEVEL else ADVICE[test][1] if above > 1 - LEVEL else ""
             rows[seen.name, test] = np.nanmean(observed), np.nanmean(replicated), above, advice
+    if not rows:
+        raise ModelError("The model has no observed data that it can simulate, so there is no fit to check.")
     index = pd.MultiIndex.from_tuples(rows, names=["data", "test"])
     return Check(pd.DataFrame(list(rows.values()), index, ["observed", "expected", "p", "advice"]))
 

@@ -74,6 +74,10 @@ class Posterior(Portable):
         changed.scenarios(2)  # mistakes surface here, not in a later solve
         return changed
 
+    @property
+    def assigned(self) -> frozenset[str]:
+        return frozenset(name for change in self.changes for name in change)
+
     def holding(self, belief: Belief, family: str) -> "Posterior":
         """The same model and what-ifs, under another belief about the latents."""
         other = Posterior(self.model, belief, family)
@@ -84,7 +88,7 @@ class Posterior(Portable):
         """The posterior itself: by importance weights where k-hat allows, else by HMC started from q."""
         if not isinstance(self.belief, Parametric | PointMass):
             return self
-        if seed not in self._refined:
+        if whole_number("seed", seed, 0) not in self._refined:
             density, rng = Density(self.model), generator(seed, 2)
             q = self.optimum.q if self.optimum else elbo.rough_fit(density, rng)
             self._refined[seed] = refine.exact(density, q, rng)

@@ -71,6 +71,7 @@ class Predictive:
     def _scenarios(self, parts: list[dict[str, Array]], groups: Array) -> Scenarios:
         values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         scenarios = Scenarios(values, labels=self.labels, groups=groups)
+        scenarios.outcomes = frozenset(name for name, op in self.simulator.targets.items() if op.is_outcome)
         for change in self.changes:
             scenarios = scenarios.assign(**change)
         return scenarios

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bpsp_opt.arrays import Array
-from bpsp_opt.errors import InfeasibleError
+from bpsp_opt.errors import Error, InfeasibleError, SolverError
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers.diagnosis import in_words
@@ -34,7 +34,7 @@ def of_decision(
     )
 
 
-def of_program(engine: Engine, inputs: Inputs, scenarios: Scenarios, sample: Sample) -> InfeasibleError:
+def of_program(engine: Engine, inputs: Inputs, scenarios: Scenarios, sample: Sample) -> Error:
     if (shared := engine.shared_conflict()) is not None:
         return InfeasibleError(
             f"The program is infeasible whatever the scenario. {in_words(shared)} Loosen one of them, or a "
@@ -47,6 +47,11 @@ def of_program(engine: Engine, inputs: Inputs, scenarios: Scenarios, sample: Sam
         x = engine.minimise([Average(Sample(sample.features[:, :1]), np.ones(1))]).x
         losses = np.array([np.inf]) if x is None else engine.losses(x, sample)
         lead = lead if x is None else "No one decision suits every scenario: the best for scenario 0 is infeasible"
+    if not (losses == np.inf).any():
+        return SolverError(
+            "The solver calls the program infeasible, yet every scenario can be served. Its numbers are too far "
+            "apart: choose units that bring them nearer 1."
+        )
     weights = scenarios.weights[: len(losses)]
     return of_decision(
         engine, inputs, scenarios, sample, x, losses, weights[losses == np.inf].sum() / weights.sum(), lead

@@ -1,5 +1,6 @@
 """`Job`: one reading of a problem, with the engine, the risk measure and the service levels that it needs."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bpsp_opt.arrays import Array, group_codes
-from bpsp_opt.errors import DataError, ModelError, SolverError
+from bpsp_opt.errors import DataError, ModelError, SolverError, check_type, listing
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods import infeasibility
 from bpsp_opt.methods.events import Relaxed, Service
@@ -41,8 +42,7 @@ class Batch:
 
 
 def check_arguments(problem: Any, source: Any) -> None:
-    if not isinstance(problem, Problem):
-        raise ModelError(f"The first argument must be a bp.Problem, not a {type(problem).__name__}.")
+    check_type("The first argument", problem, Problem, "a bp.Problem")
     if not isinstance(source, Source):
         raise ModelError(
             f"The source must be a Posterior or Scenarios, not a {type(source).__name__}. Use bp.fit(model), "
@@ -57,11 +57,21 @@ class Job:
         check_arguments(problem, source)
         self.reading, self.names, self.risk = problem.read(), list(problem.uncertain), problem.risk
         self.sign, self.inputs = self.reading.sign, self.reading.inputs
-        self.settings = replace(settings, takes_cones=problem.language == "cvxpy" or settings.solver is None)
+        takes_cones = problem.language == "cvxpy" or settings.solver is None
+        proves = isinstance(source, Scenarios) and not source.is_rough
+        self.settings = replace(settings, takes_cones=takes_cones, proves=proves)
+        if source.assigned and source.assigned.isdisjoint(self.names):
+            warnings.warn(
+                f"The what-if on {listing(sorted(source.assigned))} changes nothing: the problem reads "
+                f"{listing(self.names)}, and assign does not recompute other names. Assign those.",
+                stacklevel=4,
+            )
         self.relaxed = Relaxed(self.reading, problem.relax)
         if isinstance(source, Posterior):
             predictive = source.predictive(self.names)
             source = predictive.at(predictive.points(16, np.random.default_rng(0), centred=True))
+        self.labels = [axis for name in self.names if name in source for axis in source.labels[name]]
+        self.is_positional = problem.language == "cvxpy"
         self.engine = Engine(self.relaxed.base, self.inputs.features(source), self.settings, self.reading.solve)
         self.service, self.limits = Service(self.relaxed, self.engine), Limits(self.engine)
         self.levels: Levels | None = None
@@ -76,6 +86,11 @@ class Job:
                 "A risk over latents needs a posterior, or Scenarios with `groups`. Or use over='outcomes'."
             )
         groups = group_codes(scenarios.groups) if self.is_over_latents else None
+        if groups is not None and groups.max() == len(groups) - 1 and scenarios.outcomes.intersection(self.names):
+            raise DataError(
+                "A risk over latents needs several outcomes for each draw, and these scenarios have one. Pass the "
+                "posterior itself."
+            )
         return Batch(scenarios, self.sample(scenarios), groups)
 
     def sample(self, scenarios: Scenarios) -> Sample:

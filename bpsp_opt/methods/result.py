@@ -15,6 +15,7 @@ from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.portable import Portable
 from bpsp_opt.report import Report, Reported
 from bpsp_opt.scenarios import Scenarios
+from bpsp_opt.tables import reordering
 
 
 class Result(Reported, Portable):
@@ -84,7 +85,11 @@ class Result(Reported, Portable):
             raise DataError(f"load takes a position from 0 to {count - 1}, or a dict of values; not {scenario!r}.")
         values = {n: pd.DataFrame([v]) if isinstance(v, pd.Series | Mapping) else [v] for n, v in scenario.items()}
         known = self.scenarios.labels
-        labels = {n: known[n] for n, v in values.items() if isinstance(v, list) and known.get(n)}
+        labels = {
+            n: known[n]
+            for n, v in values.items()
+            if known.get(n) and (isinstance(v, list) or reordering(v.columns, known[n][0]) is not None)
+        }
         return Scenarios(values, labels=labels)
 
     def report(self) -> Report:

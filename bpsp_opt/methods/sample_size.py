@@ -62,7 +62,7 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
     if job.relaxed.events:
         job.confirm_levels_on(sampler.for_levels())
     n = n or sampler.affordable(0.015, 32, 4096, solving=True)
-    cap = n if fixed else min(sampler.affordable(100, GROWTH * n, solving=True), max(GROWTH * n, sampler.largest_batch))
+    cap = n if fixed else sampler.cap(GROWTH * n)
     history: list[dict[str, Any]] = []
     previous, guards = None, []  # type: ignore[var-annotated]
     with progress("Sample sizes") as step:

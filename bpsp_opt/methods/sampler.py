@@ -19,6 +19,7 @@ from bpsp_opt.solvers.samples import Sample
 SOLVING, FRESH, CALIBRATING, BOUNDING, LEVELS = range(5)  # independent streams of one seed
 REPLICATES = 8
 MOST = 1 << 18
+COUPLED_ENTRIES = 16_000
 HELD_VALUES = 1 << 25  # in one batch
 SOLVE_PER_EVALUATION = {"averaged": 1, "separable": 10, "cutting planes": 10, "extensive": 5}
 
@@ -37,13 +38,23 @@ class Sampler:
         if solving:
             route = engine.routes[0]
             each = max(each * SOLVE_PER_EVALUATION[route], 10 * engine.entries * (route == "extensive"))
-        job = self.job
-        is_tuned = solving and job.levels is not None and job.levels.is_coupled
-        if coupled and (job.relaxed.tails or is_tuned):
+        is_tuned = solving and self._is_tuned
+        if coupled and (self.job.relaxed.tails or is_tuned):
             has_integers = solving and engine.form.integer.any()
             each += 3 * (engine.entries + 3) * (8 if is_tuned else 1) * (30 if has_integers else 1)
         each += self.predictive.microseconds + 0.002 * self.job.inputs.count
         return power_of_two(seconds * 1e6 / each, least, max(least, most))
+
+    @property
+    def _is_tuned(self) -> bool:
+        return self.job.levels is not None and self.job.levels.is_coupled
+
+    def cap(self, least: int) -> int:
+        """The most scenarios to solve on. Branching on many integers, with coupled rows, soon takes minutes."""
+        engine = self.job.engine
+        if (self.job.relaxed.tails or self._is_tuned) and engine.form.integer.sum() > 8:
+            return max(least, COUPLED_ENTRIES // max(engine.entries, 1))
+        return min(self.affordable(100, least, solving=True), max(least, self.largest_batch))
 
     @property
     def largest_batch(self) -> int:

@@ -60,8 +60,7 @@ def decide(
     check_arguments(problem, source)
     method, seed = _resolved(method, source, problem), whole_number("seed", seed, 0)
     tol = number_between("tol", tol, 0, 1)
-    is_exact = isinstance(source, Scenarios)
-    settings = Settings(solver, gap=tol / (1000 if is_exact else 100), proves=is_exact)
+    settings = Settings(solver, gap=tol / (1000 if isinstance(source, Scenarios) else 100))
     if time_limit is not None:
         settings = settings.lasting(number_between("time_limit", time_limit, 0, np.inf))
     if n_scenarios is not None:

@@ -29,19 +29,22 @@ def decision_rows(decision: dict[str, Any]) -> list[tuple[str, str]]:
             key = values.index[i] if isinstance(values, pd.Series) else np.unravel_index(i, np.shape(values)) or None
             rows.append((str(Name(name, key)), number(flat[i])))
         if len(shown) < len(flat):
-            rows.append(
-                (f"{name}, in all", f"{number(flat.sum())} ({np.count_nonzero(flat):,} of {len(flat):,} are not zero)")
-            )
+            if more := np.count_nonzero(flat) - len(shown):
+                rows.append(("...", f"{more:,} more in .decision"))
+            total = f"{number(flat.sum())} ({np.count_nonzero(flat):,} of {len(flat):,} are not zero)"
+            rows.append((f"{name}, in all", total))
     return rows
 
 
 def service_rows(table: pd.DataFrame) -> list[tuple[str, str]]:
     """The constraints nearest to failing come first, if not all fit."""
-    shown = table if len(table) <= SHOWN else table.sort_values("met").iloc[:SHOWN]
-    return [
+    margins = (table["achieved"] - table["target"]).abs() * np.where(table["met"], 1, -1)
+    shown = table if len(table) <= SHOWN else table.iloc[np.argsort(margins.to_numpy(), kind="stable")[:SHOWN]]
+    rows = [
         (str(name), f"{number(row.achieved)} against a target of {number(row.target)}")
         for name, row in shown.iterrows()
     ]
+    return rows + [("...", f"{len(table) - SHOWN:,} more, with more room, in .constraints")] * (len(table) > SHOWN)
 
 
 def of_result(result: Any) -> Report:

@@ -12,7 +12,8 @@ import autograd.numpy as anp
 import numpy as np
 from scipy import sparse
 
-from bpsp_opt.arrays import Array, Shape
+from bpsp_opt.arrays import MAX_VALUES, Array, Shape
+from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
 
 SPECIAL = (
@@ -37,6 +38,8 @@ class Op:
     def __init__(self, shape: Shape, *args: "Op") -> None:
         self.shape, self.args = shape, args
         self.size = prod(shape)
+        if self.size > MAX_VALUES:
+            raise ModelError(f"A value of shape {shape} is past the limit of {MAX_VALUES:,} entries. Check its axes.")
         self.is_outcome: bool = any(arg.is_outcome for arg in args)
 
     def compute(self, *values: Array) -> Array:

@@ -92,7 +92,7 @@ class Model:
         self.observations.append(Loss(name, [elementwise("negative", losses.op)], rate, calibrate))
 
     def __getitem__(self, name: str) -> Node:
-        if name not in self.named:
+        if not isinstance(name, str) or name not in self.named:
             raise ModelError(f"The model has no node named {name!r}. It has {listing(self.named, 20)}.")
         return self.named[name]
 

@@ -99,11 +99,16 @@ def _gamma_kernel(a: Array, x: Array) -> Array:
     return sc.xlogy(a, x) - x - sc.gammaln(a)
 
 
-def _far_lower_gamma(a: Array, x: Array) -> Array:
+def lower_gamma_fraction(a: Array, x: Array) -> Array:
+    """For x well below a, the lower incomplete gamma function is x^a exp(-x) / (a + this)."""
     tail = 0.0
     for k in range(FRACTION_DEPTH, 0, -1):
         tail = (k // 2 if k % 2 == 0 else -(a + k // 2)) * x / (a + k + tail)
-    return _gamma_kernel(a, x) - np.log(a + tail)
+    return tail
+
+
+def _far_lower_gamma(a: Array, x: Array) -> Array:
+    return _gamma_kernel(a, x) - np.log(a + lower_gamma_fraction(a, x))
 
 
 def _far_upper_gamma(a: Array, x: Array) -> Array:

@@ -30,6 +30,7 @@ class Flat:
     nonlinear: list[tuple[Nonlinear, Array]] = field(default_factory=list)  # each with its features
     sos: list[Sos] = field(default_factory=list)
     is_coupled: bool = False  # rows span all scenarios, so the simplex method takes time quadratic in them
+    is_minimax: bool = False  # its objective is the largest of several
     start: Array = None  # for a local solver; NaN where there is no guess
 
     @property

@@ -68,6 +68,13 @@ class ByLabel(Binding):
         levels = [1 if index is None else index.nlevels for index in labels]
         if sum(levels) != len(self._axes):
             raise self._mismatch(shape, f"has {len(self._axes)} index dimension(s) and {len(self.keys)} entries")
+        if levels == [1, 1] and labels[1] is not None and labels[0] is not None:
+            first = pd.Index(self._axes[0])
+            if first.isin(labels[1]).all() and not first.isin(labels[0]).all():
+                raise DataError(
+                    f"The axes of {self.name!r} are the other way round from the index of {self.parameter}. Transpose "
+                    "it, as model.derive('name', node.T) does; demand_model has 'demand_by_series' for this."
+                )
         found, start = [], 0
         for length, index, count in zip(shape, labels, levels):
             wanted = self._axes[start] if count == 1 else list(zip(*self._axes[start : start + count]))

@@ -36,6 +36,8 @@ class Variable:
 
     def in_order(self, given: Any) -> Array:
         owner = f"The decision's {self.name!r}"
+        if isinstance(given, pd.DataFrame) and isinstance(self.index, pd.MultiIndex):  # as unstack() shows it
+            given = given.stack(future_stack=True)
         if self.index is not None and isinstance(given, Mapping | pd.Series):
             given = pd.Series(given)
             if given.index.has_duplicates or not self.index.isin(given.index).all():

@@ -49,7 +49,7 @@ class CVaR(Risk):
 
     def __post_init__(self) -> None:
         number_between("CVaR's level", self.level, 0, 1)
-        if self.weight not in (0, 1):
+        if not (isinstance(self.weight, int | float) and self.weight in (0, 1)):
             number_between("CVaR's weight, unless it is 0 or 1,", self.weight, 0, 1)
         self._check_over()
 

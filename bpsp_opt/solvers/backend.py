@@ -42,7 +42,7 @@ def _solve(flat: Flat, settings: Settings, native: Native, highs_options: dict[s
         and is_ours(settings.solver)
         and not (is_interior and flat.is_coupled and len(flat.rhs) > SIMPLEX_ROWS)
     ):
-        answer = highs.solve(flat, settings.seconds, settings.gap, **highs_options)
+        answer = highs.solve(flat, settings.seconds, settings.gap, settings.proves, **highs_options)
     elif is_interior:
         answer = conic.solve(flat, settings.seconds)
     else:

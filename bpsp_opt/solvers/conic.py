@@ -22,7 +22,8 @@ STATUS: dict[str, Status] = {
     "MaxTime": "time_limit",
 }
 ATTEMPTS: list[dict[str, Any]] = [
-    {"tol_gap_rel": 1e-10, "tol_gap_abs": 1e-10, "reduced_tol_gap_rel": 1e-7, "reduced_tol_feas": 1e-7},
+    {"tol_gap_rel": 1e-10, "tol_gap_abs": 1e-10, "reduced_tol_gap_rel": 1e-7, "reduced_tol_feas": 1e-7}
+    | {"tol_infeas_rel": 1e-13, "reduced_tol_infeas_rel": 1e-10},  # or large numbers pass for a certificate
     {"max_step_fraction": 0.8, "max_iter": 500},  # exponential cones often stall at full steps
     {"max_step_fraction": 0.8, "max_iter": 500, "equilibrate_enable": False},
 ]

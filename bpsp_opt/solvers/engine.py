@@ -65,6 +65,12 @@ class Engine:
             + ["extensive"]
         )
 
+    @property
+    def is_hard(self) -> bool:
+        """Whether one solve takes seconds however few its scenarios: many binaries, and recourse that ties them."""
+        binaries = self.form.integer & (self.form.upper - self.form.lower == 1)
+        return self.routes[0] in ("cutting planes", "extensive") and binaries[: self.form.decisions].sum() > 10
+
     def _route_for(self, averages: Sequence[Average]) -> str:
         if self.routes[0] != "cutting planes":
             return self.routes[0]

@@ -72,7 +72,7 @@ def largest_of(objectives: Sequence[Flat], settings: Settings) -> Flat:
     costs = sparse.csr_array(np.array([flat.cost for flat in objectives]))
     squares = [flat.quadratic for flat in objectives] if first.quadratic is not None else []
     unit = cost_unit(costs.data, *(q.data for q in squares))
-    flat = replace(first, cost=0 * first.cost, quadratic=None).with_columns(1, -np.inf, np.inf, unit)
+    flat = replace(first, cost=0 * first.cost, quadratic=None, is_minimax=True).with_columns(1, -np.inf, np.inf, unit)
     left = sparse.hstack([costs / unit, -np.ones((len(objectives), 1))])
     offsets = np.array([first.offset - each.offset for each in objectives]) / unit
     return with_quadratic_rows(flat, left, [q / unit for q in squares], offsets, settings)

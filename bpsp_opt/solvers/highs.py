@@ -25,8 +25,10 @@ STATUS: dict[Any, Status] = {
 LONG_RUN = 100_000  # nonzeros from which a linear solve is watched for Ctrl-C
 MANY_INTEGERS = 100
 ACCEPTABLE = 10  # times the gap, for many integers: the last digit of a knapsack takes minutes
+PATIENT_NODES, SETTLING = 200, 100
 SPARE = 24
 PLAIN_SEARCH = {"mip_heuristic_run_rins": False, "mip_heuristic_run_rens": False, "mip_allow_restart": False}
+QUICK_SEARCH = PLAIN_SEARCH | {"mip_pscost_minreliable": 0, "mip_heuristic_run_root_reduced_cost": False}
 
 
 class Highs:
@@ -87,7 +89,8 @@ class Highs:
         return Answer(status, z, np.array(solution.row_dual), 0.0 if status == "optimal" else np.inf)
 
 
-def solve(flat: Flat, seconds: float, gap: float, **options: Any) -> Answer:
+def solve(flat: Flat, seconds: float, gap: float, proves: bool = True, **options: Any) -> Answer:
+    """Unless it `proves`, a search that drags on settles for a wider gap; or, with coupled rows, for its best."""
     if not flat.integer.any():
         highs = Highs(flat, **options)
         return highs.answer(highs.run(seconds))
@@ -99,10 +102,20 @@ def solve(flat: Flat, seconds: float, gap: float, **options: Any) -> Answer:
             if guess.gap <= ACCEPTABLE * gap * abs(flat.cost @ guess.z):
                 return guess
             flat = _within_reach(flat, relaxed, guess)
-    highs = Highs(flat, mip_rel_gap=gap * (1 if guess is None else ACCEPTABLE), mip_abs_gap=1e-9)
+    search = QUICK_SEARCH if flat.is_coupled or flat.is_minimax else {}  # their nodes are dear, and few
+    highs = Highs(flat, mip_rel_gap=gap * (1 if guess is None else ACCEPTABLE), mip_abs_gap=1e-9, **search)
     if guess is not None:
         highs.model.setSolution(len(guess.z), np.arange(len(guess.z), dtype=np.int32), guess.z)
-    answer = highs.answer(highs.run(seconds))
+    if not proves:
+        highs.model.setOptionValue("mip_max_nodes", PATIENT_NODES)
+    status = highs.run(seconds)
+    if status == "local" and highs.model.getInfo().mip_gap <= SETTLING * gap:
+        status = "optimal"
+    elif status == "local" and not (flat.is_coupled and highs.model.getInfo().primal_solution_status == 2):
+        highs.model.setOptionValue("mip_max_nodes", 2**31 - 1)
+        highs.model.setOptionValue("mip_rel_gap", SETTLING * gap)
+        status = highs.run(max(0.0, seconds - highs.model.getRunTime()))
+    answer = highs.answer(status)
     return answer if answer.z is not None or guess is None else replace(guess, status="time_limit")
 
 

@@ -90,15 +90,25 @@ def by_cuts(measure: Measure, engine: Any, start: Array, coupling: Coupling | No
             f"{measure.risk} on this program cannot be combined with constraints that hold on average. Use "
             "CVaR with a linear objective, or chance constraints that have no recourse in them."
         )
-    sample, cuts = measure.average.sample, [measure.average]
-    if start is not None and np.isfinite(losses := engine.losses(start, sample)).all():
+    cuts, form = [measure.average], engine.original
+    if start is not None and np.isfinite(losses := engine.losses(start, measure.average.sample)).all():
         cuts = [measure.cut(losses)]
-    best, least, idle = Solution("time_limit"), np.inf, {cuts[0]: 0}
+    if form.integer.any() and not form.integer[form.decisions :].any():  # most cuts are found far sooner without
+        relaxation = engine.of(replace(form, integer=np.zeros_like(form.integer)))
+        cuts = _cut(measure, relaxation, cuts, start, 1e-2)[1]
+    return _cut(measure, engine, cuts, start, engine.settings.gap * (1 if engine.settings.proves else 10))[0]
+
+
+def _cut(
+    measure: Measure, engine: Any, cuts: list[Average], start: Array, gap: float
+) -> tuple[Solution, list[Average]]:
+    """The best decision to within `gap` standard deviations of the loss, and the cuts that bind there."""
+    sample, best, least, idle = measure.average.sample, Solution("time_limit"), np.inf, dict.fromkeys(cuts, 0)
     with progress("Risk cuts") as step:
         for _ in range(MAX_ROUNDS):
             solution = engine.minimise(list(idle), start)
             if solution.x is None:
-                return replace(best, status="time_limit") if solution.status == "time_limit" else solution
+                return replace(best, status="time_limit") if solution.status == "time_limit" else solution, cuts
             losses, start = engine.losses(solution.x, sample), solution.x
             below = {cut: cut.of(losses) for cut in idle}
             bound, new = max(below.values()), [measure.cut(losses)]
@@ -109,14 +119,11 @@ def by_cuts(measure: Measure, engine: Any, start: Array, coupling: Coupling | No
                     (replace(solution, x=x), measure.of(middle)) if measure.of(middle) < least else (best, least)
                 )
             best, least = (solution, measure.of(losses)) if measure.of(losses) <= least else (best, least)
-            if (
-                least - bound <= engine.settings.gap * np.std(losses) + 1e-12 * abs(least)
-                or solution.status == "time_limit"
-            ):
-                return replace(
-                    best, status=solution.status, duals=solution.duals, gap=max(0.0, least - bound) + solution.gap
-                )
             slack = 1e-6 * np.std(losses)
+            if least - bound <= gap * np.std(losses) + 1e-12 * abs(least) or solution.status == "time_limit":
+                proven = max(0.0, least - bound) + solution.gap
+                binding = [cut for cut in idle if below[cut] >= bound - slack]
+                return replace(best, status=solution.status, duals=solution.duals, gap=proven), binding
             idle = {cut: 0 if below[cut] >= bound - slack else rounds + 1 for cut, rounds in idle.items()}
             idle = {cut: rounds for cut, rounds in idle.items() if rounds < 4 + 50 * engine.form.integer.any()}
             idle.update(dict.fromkeys(new, 0))

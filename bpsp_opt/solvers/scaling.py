@@ -9,6 +9,7 @@ from bpsp_opt.program.entries import Entries, Triplets
 from bpsp_opt.program.form import Form
 
 COMFORTABLE = (0.0, 13.0)  # log2 of the typical right-hand side
+TOLERABLE = (-4.0, 17.0)  # and of any uncertain one
 WIDE = 12.0  # log2 of a coefficient that calls for equilibration
 
 
@@ -36,15 +37,31 @@ def _equilibrated(form: Form, typical: Array) -> tuple[Array, Array]:
     return np.rint(rows), np.rint(columns)
 
 
+def _with_outliers(form: Form, sizes: Array, rows: Array, columns: Array) -> tuple[Array, Array]:
+    """Uncertain rows far smaller or larger than the rest get units of their own, which their columns follow."""
+    (m, n), terms = form.shape, form.matrix
+    counts = form.integer & ((form.lower != 0) | (form.upper != 1))
+    is_sized = form.rhs.uncertain & ~np.isnan(sizes) & (np.bincount(terms.row, counts[terms.column], m) == 0)
+    shifts = np.where(is_sized, np.rint(sizes - rows - np.clip(sizes - rows, *TOLERABLE)), 0.0)
+    if not shifts.any():
+        return rows, columns
+    seen = np.bincount(terms.column, is_sized[terms.row], n)
+    following = ~form.integer * np.rint(np.bincount(terms.column, shifts[terms.row], n) / np.maximum(seen, 1))
+    largest, moves = np.full(m, -np.inf), ~form.integer[terms.column]
+    np.maximum.at(largest, terms.row[moves], following[terms.column[moves]])
+    return rows + np.where(is_sized | np.isinf(largest), shifts, largest), columns + following
+
+
 def scaled(form: Form, features: Array) -> tuple[Form, Array, Array]:
     """The form with each row divided by its scale, and each column in multiples of its own."""
     (m, n), typical = form.shape, np.median(np.abs(features[:, :: max(1, features.shape[1] // 31)]), axis=1)
-    if form.cones or form.nonlinear:
+    if form.nonlinear:
         return form, np.ones(m), np.ones(n)
     typical = np.where(typical > 0, typical, np.abs(features[:, :256]).mean(axis=1))
-    rows, columns = _equilibrated(form, typical)
+    # The rows of a cone can only be scaled all together.
+    rows, columns = (np.zeros(m), np.zeros(n)) if form.cones else _equilibrated(form, typical)
     sizes = _log_sizes(form.rhs, typical) - rows
-    for known in (sizes[form.rhs.uncertain], sizes):
+    for known in (sizes[form.rhs.uncertain], sizes)[: 1 if form.cones else 2]:
         if not np.isnan(known).all():
             middle = np.nanmedian(known)
             shift = np.rint(middle - np.clip(middle, *COMFORTABLE))
@@ -52,6 +69,8 @@ def scaled(form: Form, features: Array) -> tuple[Form, Array, Array]:
             shift = 0 if form.integer.any() and shift > -WIDE / 2 else shift
             rows, columns = rows + shift, columns + shift * ~form.integer
             break
+    if not form.cones:
+        rows, columns = _with_outliers(form, _log_sizes(form.rhs, typical), rows, columns)
     if not rows.any() and not columns.any():
         return form, np.ones(m), np.ones(n)
     r, c, terms, squares = 2**rows, 2**columns, form.matrix, form.quadratic

@@ -22,10 +22,11 @@ class TiledRecourse:
         self.form, self.columns, self.native = form, columns, native
         self.is_discrete = bool(form.integer[form.decisions :].any() or form.sos)
         solver = None if form.is_linear else settings.solver
-        self.settings = replace(settings, solver=solver, deadline=np.inf, gap=1e-9)
+        self.settings = replace(settings, solver=solver, deadline=np.inf, gap=1e-9, proves=True)
         self.size = len(form.matrix) + sum(form.shape) + 10 * len(form.nonlinear)
         slow = form.nonlinear or solver is not None
-        self.microseconds = 2000 + 30 * self.size if self.is_discrete else self.size * (15 if slow else 2)
+        branching = 2000 * (1 + form.integer[form.decisions :].sum())
+        self.microseconds = branching + 30 * self.size if self.is_discrete else self.size * (15 if slow else 2)
 
     def solve(self, x: Array, features: Array) -> tuple[Array, Array]:
         """Values (infinite where infeasible or unbounded), and the columns' values by scenario."""

@@ -92,10 +92,8 @@ def _calendar(kept: History, is_open: Array) -> tuple[Array, Array, Array]:
 
 def _waves(intervals: Any) -> Array:
     """A constant, and cosines across the day. Intervals count in the order of their labels, where those are times."""
-    times = (
-        pd.to_datetime(intervals.astype(str), format="mixed", errors="coerce")
-        if intervals.dtype.kind not in "iuf"
-        else intervals
-    )
+    times = intervals.to_flat_index()
+    if not isinstance(intervals, pd.MultiIndex) and intervals.dtype.kind not in "iuf":
+        times = pd.to_datetime(intervals.astype(str), format="mixed", errors="coerce", utc=True)
     rank = np.arange(len(intervals)) if times.isna().any() else np.argsort(np.argsort(times))
     return np.cos(np.pi * np.outer(np.arange(1 + min(SHAPES, len(intervals) // 4)), (rank + 0.5) / len(intervals)))

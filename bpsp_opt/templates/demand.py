@@ -31,6 +31,8 @@ def demand_model(
 ) -> Model:
     """A model with the outcomes "demand" (by series, over the whole horizon) and "demand_by_period".
 
+    That is periods x series; "demand_by_series" is the same as series x periods.
+
     `history` is dates x series, NaN where closed or unlisted. `stockouts` is true where demand was at least
     the sales. `features` maps names to a Series by date, or a DataFrame like the history, through the horizon.
     """
@@ -62,6 +64,7 @@ def demand_model(
 
     coming = _observe(model, sales, given(past), given(future))
     by_period = model.derive("demand_by_period", coming, labels=(range(1, horizon + 1), sales.series))
+    model.derive("demand_by_series", by_period.T)
     model.derive("demand", by_period.sum(axis=0))
     return model
 

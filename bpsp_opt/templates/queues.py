@@ -18,6 +18,8 @@ from bpsp_opt.model.nodes import Node, elementwise
 
 __all__ = ["abandonment", "agents_needed", "erlang_a", "erlang_b", "erlang_c", "service_level", "waiting_time"]
 
+LARGEST, MOST_PATIENT = 1e9, 1e6
+
 
 def _checked(**arguments: Any) -> list[Array]:
     for name, value in arguments.items():
@@ -27,6 +29,10 @@ def _checked(**arguments: Any) -> list[Array]:
                 f"A queue's {name} must be finite and {'above zero' if strictly else 'not negative'}, "
                 f"but it is {np.asarray(value)[wrong][0]:g}."
             )
+        if name in ("agents", "load") and np.any(value > LARGEST):
+            raise ModelError(f"A queue's {name} is {np.max(value):g}, past the limit of {LARGEST:g}. Check its unit.")
+    if "patience" in arguments and np.any(arguments["patience"] > MOST_PATIENT * arguments["handling"]):
+        raise ModelError(f"A patience of over {MOST_PATIENT:g} handling times is as good as none. Use Erlang C.")
     return list(arguments.values())
 
 
@@ -41,7 +47,9 @@ class _Formula:
 
 def _evaluated(function: Callable[..., Array], **arguments: Any) -> Any:
     """A node if any argument is one, and otherwise numbers."""
-    given = {name: value for name, value in arguments.items() if value is not None}
+    given = {name: value for name, value in arguments.items() if name != "patience" or value is not None}
+    if missing := [name for name, value in given.items() if value is None]:
+        raise ModelError(f"A queue's {missing[0]} must be a number, an array or a node, not None.")
     node = elementwise(_Formula(function, list(given)), *given.values())
     return node if any(isinstance(value, Node) for value in given.values()) else node.op.value[()]  # type: ignore[attr-defined]
 
@@ -49,7 +57,8 @@ def _evaluated(function: Callable[..., Array], **arguments: Any) -> Any:
 def _blocking(agents: Array, load: Array) -> Array:
     is_table = agents.ndim and agents.shape[-1] > 2 and load.shape[-1:] in ((), (1,)) and (np.diff(agents) == 1).all()
     if not is_table:
-        return np.exp(sc.xlogy(agents, load) - load - sc.gammaln(agents + 1) - special.log_gammaincc(agents + 1, load))
+        log_mass = sc.xlogy(agents, load) - load - sc.gammaln(agents + 1)
+        return np.exp(np.minimum(log_mass - special.log_gammaincc(agents + 1, load), 0))
     # One more agent at a time: thirty times cheaper than an incomplete gamma function per entry.
     columns, load = [_blocking(agents[..., :1], load)[..., 0]], load[..., 0] if load.ndim else load
     for count in np.moveaxis(agents, -1, 0)[1:]:
@@ -61,7 +70,9 @@ def _blocking(agents: Array, load: Array) -> Array:
 def _log_queue_mass(agents: Array, load: Array, patience: Array) -> Array:
     """The log of P(all agents are busy) / P(all are busy and nobody waits)."""
     x, y = agents * patience, np.maximum(load * patience, 1e-300)
-    return np.where(x > 0, sc.gammaln(x + 1) - x * np.log(y) + special.log_gammainc(np.maximum(x, 1e-300), y), 0) + y
+    direct = np.where(x > 0, sc.gammaln(x + 1) - x * np.log(y) + special.log_gammainc(np.maximum(x, 1e-300), y), 0) + y
+    cancels = (x > 1e4) & (y < x - 8 * np.sqrt(x))
+    return np.where(cancels, -np.log1p(special.lower_gamma_fraction(x, y) / x), direct) if cancels.any() else direct
 
 
 def _delay(agents: Array, load: Array, handling: Array = 1.0, patience: Array = None) -> Array:
@@ -71,7 +82,9 @@ def _delay(agents: Array, load: Array, handling: Array = 1.0, patience: Array = 
     return sc.expit(sc.logit(np.minimum(blocking, 1)) + _log_queue_mass(agents, load, patience / handling))
 
 
-def _abandoning(agents: Array, load: Array, handling: Array, patience: Array) -> Array:
+def _abandoning(agents: Array, load: Array, handling: Array, patience: Array = None) -> Array:
+    if patience is None:
+        return 0.0 * agents * load
     served = -np.expm1(-_log_queue_mass(agents, load, patience / handling)) * agents / np.maximum(load, 1e-300)
     return _delay(agents, load, handling, patience) * np.clip(1 - served, 0, 1)
 

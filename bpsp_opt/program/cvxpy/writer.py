@@ -1,5 +1,6 @@
 """A flat program as a CVXPY problem, with stacked constraints, and its solution by a CVXPY solver."""
 
+import threading
 import warnings
 from itertools import groupby
 from typing import Any
@@ -22,6 +23,7 @@ STATUS: dict[str, Status] = {
     cp.UNBOUNDED_INACCURATE: "unbounded",
     "infeasible_or_unbounded": "unbounded",
 }
+_ONE_AT_A_TIME = threading.RLock()  # warning filters belong to the whole process
 TIME_OPTIONS = {
     **dict.fromkeys(("CLARABEL", "HIGHS", "OSQP"), "time_limit"),
     **{"SCS": "time_limit_secs", "GUROBI": "TimeLimit", "CBC": "maximumSeconds", "COPT": "TimeLimit"},
@@ -94,7 +96,7 @@ def solve(flat: Flat, solver: Any, seconds: float) -> Answer:
     z = _variable(flat.integer)
     problem, linear = _problem(flat, z)
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the status says the same
+        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):  # the status says the same
             problem.solve(solver=solver, **options)
     except Exception as error:
         raise SolverError(

@@ -1,5 +1,6 @@
 """A flat program as a Pyomo model, and its solution by a Pyomo solver."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
@@ -32,6 +33,7 @@ STATUS: dict[Any, Status] = {
     Ended.infeasibleOrUnbounded: "unbounded",
     Ended.unbounded: "unbounded",
 }
+_ONE_AT_A_TIME = threading.RLock()  # Pyomo's solver interfaces share temporary files and captured output
 IPOPT_OPTIONS = {"tol": 1e-9, "bound_relax_factor": 0.0}  # or it returns points just outside the bounds
 
 
@@ -122,6 +124,11 @@ def _chosen(flat: Flat, solver: Any) -> Any:
 
 
 def solve(flat: Flat, solver: Any, seconds: float) -> Answer:
+    with _ONE_AT_A_TIME:
+        return _solve(flat, solver, seconds)
+
+
+def _solve(flat: Flat, solver: Any, seconds: float) -> Answer:
     solver = _chosen(flat, solver)
     name = str(getattr(solver, "name", type(solver).__name__))
     if "ipopt" in name.lower() and (flat.integer.any() or flat.sos):
