@@ -180,6 +180,14 @@ def warm():
         row(interface, *(f"{1000 * np.median(timeit.repeat(call, number=1, repeat=9)):.0f} ms" for call in calls))
 
 
+def published():
+    job = import_module("benchmarks.jobs.twenty_term")
+    if (table := job.table(1, 0)) is not None:
+        result = bpsp_opt.solve(bpsp_opt.Problem(**job.cvxpy(table)), bpsp_opt.fit(job.model(table)), n_scenarios=2048)
+        header("20term, on fresh scenarios", "Ours", "Published lower bound", "Published upper bound")
+        row(f"{result.value:,.0f} ± {result.stderr:.0f}", "254,299 ± 39", "254,312 ± 6")
+
+
 def imports():
     def seconds(modules):
         code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
@@ -194,7 +202,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help="by default, all")
     parser.add_argument("--limit", type=float, default=600, help="seconds after which a peer is stopped")
-    parser.add_argument("--tables", nargs="+", default=["peers", "variations", "warm"])
+    parser.add_argument("--tables", nargs="+", default=["peers", "variations", "published", "warm"])
     arguments = parser.parse_args()
     for folder in (Path(bpsp_opt.__file__).parent, Path(__file__).parent):
         compileall.compile_dir(folder, quiet=1)
@@ -204,6 +212,8 @@ def main():
         same_scenarios(judges, arguments.limit, pipelines(judges, arguments.limit))
     if "variations" in arguments.tables:
         variations(arguments.jobs)
+    if "published" in arguments.tables:
+        published()
     if "warm" in arguments.tables:
         warm()
         imports()

@@ -28,7 +28,7 @@ def _resampled(latents, draws):
 
 
 def nuts(job, t, draws, judging=False):
-    """Two chains side by side: 500 draws each, or 2,000 in double precision for the judge."""
+    """Two chains side by side: 500 draws each; for the judge, in double precision and 2,000 where affordable."""
     import numpyro
 
     numpyro.set_host_device_count(2)
@@ -38,7 +38,8 @@ def nuts(job, t, draws, judging=False):
 
     options = {"judging": judging} if "judging" in inspect.signature(job.numpyro_model).parameters else {}
     kernel = infer.NUTS(partial(job.numpyro_model, t, **options), init_strategy=infer.init_to_median, max_tree_depth=8)
-    chains = infer.MCMC(kernel, num_warmup=500, num_samples=2000 if judging else 500, num_chains=2, progress_bar=False)
+    kept = 2000 if judging and np.size(t.get("sales")) < 10**5 else 500
+    chains = infer.MCMC(kernel, num_warmup=500, num_samples=kept, num_chains=2, progress_bar=False)
     chains.run(jax.random.key(int(judging)))
     return _resampled(chains.get_samples(), draws)
 

@@ -23,6 +23,16 @@ def sample(t, count, rng):
     return np.column_stack([rng.choice(np.ravel(b["values"]), count, p=b["probabilities"]) for b in t["random_blocks"]])
 
 
+def model(t):
+    import bpsp_opt as bp
+
+    model, blocks = bp.Model(), t["random_blocks"]
+    low, high = np.array([np.ravel(block["values"]) for block in blocks]).T
+    is_high = model.predict("is_high", bp.Bernoulli([block["probabilities"][1] for block in blocks]))
+    model.derive(NAME, low + (high - low) * is_high)
+    return model
+
+
 def _rows(left, right, sense):
     equal, below, above = (np.flatnonzero(sense == kind) for kind in ("==", "<=", ">="))
     rows = [left[equal] == right[equal], left[below] <= right[below], left[above] >= right[above]]
