@@ -76,11 +76,12 @@ def ascend(
     iterations: int,
     pairs: deque[Pair] | None = None,
     each_step: Callable[[], None] = lambda: None,
+    longest: Array = np.inf,
 ) -> Summit:
     """Climb until both the whitened gradient's square and the predicted gain are below `tolerance`.
 
-    A kinked objective has no small gradient. It has converged when the gains have died out with the
-    whitened gradient within a twentieth of a standard deviation.
+    `longest` limits each coordinate's first trial step. A kinked objective has no small gradient. It has converged
+    when the gains have died out with the whitened gradient within a twentieth of a standard deviation.
     """
     here = Summit(start, *objective(start))
     memory = deque(pairs or (), maxlen=int(np.clip(MEMORY_VALUES // len(start), 5, 30)))
@@ -96,7 +97,8 @@ def ascend(
             here.converged = True
             break
         length = 1.0 if memory else min(1.0, 3 * np.sqrt(len(start) / steepness))
-        there = _line_search(objective, here, direction, length) if predicted > 0 else None
+        direction = np.clip(direction, -longest / length, longest / length)
+        there = _line_search(objective, here, direction, length) if here.gradient @ direction > 0 else None
         if there is None:
             if not memory:
                 here.converged = bool(near)

@@ -66,6 +66,8 @@ class Bound:
                 return -np.inf, np.zeros_like(parameters)
 
         options = {"tolerance": tolerance(q), "iterations": ITERATIONS, **options}
+        if isinstance(q, MeanField):  # among thousands, a few log sds would else be flung far while the sum gains
+            options["longest"] = np.repeat([np.inf, 2.0], q.dim)
         return ascend(guarded, q.parameters, lambda at, gradient: self._metric(q.at(at), gradient), **options)
 
     def _metric(self, q: Family, gradient: Array) -> Metric:
@@ -88,6 +90,9 @@ class Bound:
             q, stretch = q.at(summit.point), int(1.5 * stretch)
             self.curvature = Preconditioner.at(self.density, q.draw(self.noise[[0, len(self.noise) // 2]]), q.sd, rng)
             summit = self.climb(q, iterations=stretch, **options)
+            # Curvature taken at a poor point can hide a coordinate from the stopping test. q's own scales cannot.
+            steepness = summit.gradient * q.at(summit.point).metric(summit.gradient)(summit.gradient)
+            summit.converged &= bool(steepness.max() < max(1.0, options.get("tolerance", 0)))
         return summit
 
 

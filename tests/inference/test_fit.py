@@ -118,3 +118,20 @@ def test_draws_from_elsewhere_are_aligned_and_checked():
     ):
         with pytest.raises(bp.DataError, match=words):
             bp.Posterior.from_draws(model, draws)
+
+
+def test_no_latent_is_left_behind_among_forty_thousand():
+    rng, products = np.random.default_rng(0), 20_000
+    level, lift = rng.normal(2.5, 0.8, products), rng.normal(0.4, 0.15, products)
+    promotion = 1.0 * (rng.random((100, products)) < 0.15)
+    sales = rng.negative_binomial(6, 6 / (6 + np.exp(level + lift * promotion)))
+    model = bp.Model()
+
+    def pooled(name):
+        centre, spread = model.latent(f"{name}_mean", bp.Normal(0, 2)), model.latent(f"{name}_sd", bp.HalfNormal(1))
+        return model.latent(name, bp.Normal(centre, spread), products)
+
+    model.observe("sales", bp.NegativeBinomial(np.exp(pooled("level") + pooled("lift") * promotion), 6), sales)
+    draws = bp.fit(model).draws(64)
+    for name, truth in (("level", level), ("lift", lift)):
+        assert np.abs((draws[name].mean(axis=0) - truth) / draws[name].std(axis=0)).max() < 6
