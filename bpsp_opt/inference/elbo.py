@@ -8,7 +8,7 @@ import autograd.numpy as anp
 import numpy as np
 from autograd import value_and_grad
 
-from bpsp_opt.arrays import Array, power_of_two
+from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import ModelError, SolverError, listing
 from bpsp_opt.inference.ascent import Summit, ascend
 from bpsp_opt.inference.families import Family, FullRank, LowRank, MeanField, Metric
@@ -26,7 +26,7 @@ RANK = 8
 def tolerance(q: Family) -> float:
     """In nats. Small models are cheap to finish; large ones stop at 0.003 sd per coordinate."""
     if isinstance(q, LowRank):  # spare loadings drift for long, for no gain that matters
-        return 1e-5 * len(q.parameters)
+        return min(1e-5, 1e-7 * q.dim) * len(q.parameters)
     return min(1e-5 * q.dim, 1e-8 * q.dim**2)
 
 
@@ -82,6 +82,7 @@ class Bound:
 
         return metric
 
+    @quietly
     def conquer(self, q: Family, rng: np.random.Generator, iterations: int = ITERATIONS, **options: Any) -> Summit:
         """`climb`. A mean-field q that crawls along ridges is steered by the density's curvature."""
         stretch = STRETCH if isinstance(q, MeanField) else iterations

@@ -80,7 +80,7 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
             if is_last or gap <= tol:
                 solution = _guarded(sampler, batch, solution, guards)
                 assessment = confirmed(sampler, solution.x, n if solution.status != "time_limit" else 0)
-                if is_last or not _is_surprise(assessment, honoured, batch.groups, tol * spread):
+                if is_last or not _is_surprise(assessment, honoured, batch.groups, (tol + 2 / n) * spread):
                     break
             previous, n = solution, GROWTH * n
             step()
@@ -108,7 +108,7 @@ def _gap(job: Job, batch: Batch, earlier: Array, x: Array, losses: Array, spread
 
 
 def _is_surprise(assessment: Assessment, losses: Array, groups: Array, allowed: float) -> bool:
-    """Whether fresh scenarios hold losses that the sample gave no sign of."""
+    """Whether fresh scenarios hold losses that the sample gave no sign of. Its clipped tails are `allowed`."""
     if groups is not None:
         losses = np.bincount(groups, losses) / np.bincount(groups)
     miss = abs(np.mean(assessment.losses) - np.mean(losses))
