@@ -16,6 +16,7 @@ BUDGET = 3e10  # numbers computed: a few minutes
 OVERHEAD = 1e5  # the same for one call of the density, however small
 KEPT_VALUES = 1 << 25
 ROUNDS = 12
+MANY = 1000  # members of a latent, from which no single one weighs much in a decision
 EFFORT = 2**30  # effective draws x dimensions^2 x numbers per evaluation
 
 
@@ -87,6 +88,7 @@ class Chains:
         # The least of many estimates is low by chance: allow each latent its own share of bad luck.
         for span in self.density.spans.values():
             sizes[span] *= max(1.0, chdtri(halves - 1, 0.05 / max(1, span.stop - span.start)) / (halves - 1))
+            sizes[span] *= 2 if span.stop - span.start >= MANY else 1
         return max(self.wanted, 8 * halves) / max(sizes.min(), 1e-9), int(np.argmin(sizes))
 
     def _spent(self) -> float:

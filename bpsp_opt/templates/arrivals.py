@@ -12,7 +12,7 @@ import pandas as pd
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
-from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
+from bpsp_opt.model.distributions.continuous import LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial, Poisson
 from bpsp_opt.model.model import Model
 from bpsp_opt.tables import refuse_cells
@@ -70,9 +70,9 @@ def arrival_model(history: pd.DataFrame) -> Model:
     overall = model.latent("usual_steadiness", Normal(by_wave(np.log(200), 0), by_wave(2, 1)))
     steadiness = np.exp(overall @ waves + model.latent("own_steadiness", Normal(0, 0.7), count))
     model.observe("calls", NegativeBinomial(np.exp(past), steadiness), calls)
-    rate = model.derive(
-        "rate", np.exp(future) * model.predict("wobble", Gamma(steadiness, steadiness), count), labels=intervals
-    )
+    variance = np.log1p(1 / steadiness)  # a lognormal with the gamma's two moments is many times cheaper to draw
+    wobble = model.predict("wobble", Normal(-variance / 2, np.sqrt(variance)))
+    rate = model.derive("rate", np.exp(future + wobble), labels=intervals)
     model.predict("arrivals", Poisson(rate))
     return model
 
