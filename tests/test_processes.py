@@ -1,5 +1,8 @@
 """Problems, posteriors and results in other processes and threads."""
 
+import signal
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -73,3 +76,21 @@ def test_cvxpy_ids_from_another_process_do_not_collide_with_new_ones():
     scenarios = bp.Scenarios({"demand": np.random.default_rng(0).gamma(5, 2, (9, 3))})
     there = in_a_fresh_process(bp.solve, in_a_fresh_process(budgeted), scenarios)
     assert there.value == pytest.approx(bp.solve(budgeted(), scenarios).value)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="needs an alarm signal")
+def test_ctrl_c_stops_the_solver_before_it_returns():
+    code = """
+import signal, threading, cvxpy as cp, numpy as np, bpsp_opt as bp
+x, cost = cp.Variable(60, boolean=True), cp.Parameter(60)
+split = np.random.default_rng(0).integers(0, 100, (6, 60))  # a market split problem, which takes hours
+problem = bp.Problem(cp.Problem(cp.Minimize(cost @ x + cp.norm1(split @ x - split.sum(1) // 2))), [x], {"c": cost})
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(1)
+try:
+    bp.solve(problem, bp.Scenarios({"c": np.full((2, 60), 1e-9)}))
+except KeyboardInterrupt:
+    print(x.value, threading.active_count())
+"""
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert (finished.returncode, finished.stdout.strip()) == (0, "None 1")

@@ -1,6 +1,6 @@
 """Linear and mixed-integer programs on HiGHS, which returns its errors where others raise them."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
@@ -64,17 +64,15 @@ class Highs:
     def _run_watched(self) -> None:
         """In another thread, so that this one still sees Ctrl-C."""
         self.model.HandleUserInterrupt = True
-        worker = threading.Thread(target=self.model.run, daemon=True)
-        worker.start()
         try:
-            with progress("Solving") as step:
-                while worker.is_alive():
-                    worker.join(0.5)
-                    step()
-        except BaseException:
-            self.model.cancelSolve()
-            worker.join()
-            raise
+            with ThreadPoolExecutor(1) as pool, progress("Solving") as step:
+                running = pool.submit(self.model.run)
+                try:  # an interrupted Thread.join forgets that its thread still runs, so wait on the future
+                    while wait([running], 0.5).not_done:
+                        step()
+                except BaseException:
+                    self.model.cancelSolve()
+                    raise
         finally:
             self.model.HandleUserInterrupt = False
 
