@@ -124,7 +124,7 @@ def same_scenarios(judges, limit, known):
             table, (mine, peer) = judge.table, known[name]
         else:
             continue
-        seconds, peer_seconds = (mine.stages["fit"] + mine.stages["solve"], peer.stages.get("solve", peer.seconds))
+        seconds, peer_seconds = mine.stages["fit"] + mine.stages["solve"], peer.stages.get("solve", peer.seconds)
         row(
             name,
             str(len(table["scenarios"])),

@@ -49,7 +49,7 @@ def _calendar(dates: Any, owner: str) -> tuple[Any, int]:
         return 1, 1
     if len(dates) < 2:
         return pd.offsets.Day(), 7
-    months, days = (np.diff(dates.year * 12 + dates.month), np.diff(dates.normalize()) // np.timedelta64(1, "D"))
+    months, days = np.diff(dates.year * 12 + dates.month), np.diff(dates.normalize()) // np.timedelta64(1, "D")
     if days.min() == 0:
         raise DataError(f"{owner} has several rows in one day. Sum them by day, or give each interval a column.")
     if days.min() >= 25 and months.min() > 0 and (days % 7).any():

@@ -171,7 +171,7 @@ def published(record, values=None):
     first, later, blocks = len(record["c"]), len(record["q"]), record["random_blocks"]
     top = np.hstack([np.reshape(record["A"], (-1, first)), np.zeros((len(record["A"]), later))])
     matrix = np.vstack([top, np.hstack([record["T"], record["W"]])]).astype(float)
-    sense, rhs = (np.array(record["sense1"] + record["sense2"]), np.array(record["b"] + record["h"], dtype=float))
+    sense, rhs = np.array(record["sense1"] + record["sense2"]), np.array(record["b"] + record["h"], dtype=float)
     upper = np.array([np.inf if u is None else u for u in record["x_upper"] + record["y_upper"]], dtype=float)
     weights = np.ones(1 if values is None else len(values))
     if values is None:

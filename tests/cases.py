@@ -95,7 +95,7 @@ def choice(language, options, **arguments):
         program = cp.Problem(cp.Minimize(cost @ pick), [cp.sum(pick) == 1])
         return bp.Problem(program, [pick], {"cost": cost}, **arguments)
     m = pyo.ConcreteModel()
-    m.cost, m.pick = (pyo.Param(range(options), mutable=True, initialize=0), pyo.Var(range(options), within=pyo.Binary))
+    m.cost, m.pick = pyo.Param(range(options), mutable=True, initialize=0), pyo.Var(range(options), within=pyo.Binary)
     m.one = pyo.Constraint(expr=sum(m.pick.values()) == 1)
     m.loss = pyo.Objective(expr=sum(m.cost[k] * m.pick[k] for k in range(options)))
     return bp.Problem(m, [m.pick], {"cost": m.cost}, **arguments)

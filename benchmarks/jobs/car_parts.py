@@ -40,7 +40,7 @@ def numpyro_model(t, judging=False):
     import numpyro
     from numpyro import distributions as dist
 
-    centre, spread = (numpyro.sample("level_mean", dist.Normal(0, 2)), numpyro.sample("level_sd", dist.HalfNormal(1)))
+    centre, spread = numpyro.sample("level_mean", dist.Normal(0, 2)), numpyro.sample("level_sd", dist.HalfNormal(1))
     level = numpyro.sample("level", dist.Normal(centre, spread).expand(t["sales"].shape[1:]))
     dispersion, seen, sales = (
         numpyro.sample("dispersion", dist.LogNormal(0, 1)),

@@ -36,7 +36,7 @@ def model(t):
         return model.latent(name, bp.Normal(centre, scale), size=products)
 
     level, lift = pooled("level", 2, 1), pooled("lift", 0, 0.5)
-    week, dispersion = (model.latent("week", bp.Normal(0, 0.5), size=7), model.latent("dispersion", bp.LogNormal(2, 1)))
+    week, dispersion = model.latent("week", bp.Normal(0, 0.5), size=7), model.latent("dispersion", bp.LogNormal(2, 1))
     past = np.exp(level + week[t["weekday"][:-1], None] + lift * t["promotion"][:-1])
     model.observe("sales", bp.NegativeBinomial(past, dispersion), t["sales"])
     model.predict(
@@ -52,7 +52,7 @@ def _limits(t, x):
 def cvxpy(t):
     import cvxpy as cp
 
-    x, demand = (cp.Variable(len(t["over"]), name="x", nonneg=True, integer=t["integer"]), cp.Parameter(len(t["over"])))
+    x, demand = cp.Variable(len(t["over"]), name="x", nonneg=True, integer=t["integer"]), cp.Parameter(len(t["over"]))
     program = cp.Problem(cp.Minimize(t["over"] @ cp.pos(x - demand) + t["short"] @ cp.pos(demand - x)), _limits(t, x))
     return {"program": program, "decide": [x], "uncertain": {NAME: demand}}
 

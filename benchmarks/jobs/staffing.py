@@ -69,7 +69,7 @@ def pyomo(t):
 
     m, slots, levels, kinds = pyo.ConcreteModel(), range(SLOTS), range(LEVELS), range(len(t["wage"]))
     m.cost = pyo.Param(slots, levels, mutable=True, initialize=0)
-    m.shifts, m.pick = (pyo.Var(kinds, within=pyo.NonNegativeIntegers), pyo.Var(slots, levels, within=pyo.Binary))
+    m.shifts, m.pick = pyo.Var(kinds, within=pyo.NonNegativeIntegers), pyo.Var(slots, levels, within=pyo.Binary)
     m.one = pyo.Constraint(slots, rule=lambda m, s: sum(m.pick[s, k] for k in levels) == 1)
     m.enough = pyo.Constraint(
         slots,

@@ -12,7 +12,6 @@ from scipy.special import logsumexp, stdtrit
 
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, number_between
-from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Batch, Job
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import BOUNDING, Sampler
@@ -83,11 +82,10 @@ class Gap(Reported):
 
     def __init__(self, result: Result, level: float, seed: int) -> None:
         assert result.posterior is not None
-        self.level, self._result, self._seed = level, result, seed
+        self.level, self._result = level, result
         self._job: Job = copy(result.job)
         self._job.settings = self._job.engine.settings = self._job.settings.lasting(np.inf)
-        self._exact: Posterior = result.posterior.refine(seed)
-        self._sampler = Sampler(self._job, self._exact, seed)
+        self._sampler = Sampler(self._job, result.posterior.refine(seed), seed)
 
     @cached_property
     def _replicates(self) -> tuple[Array, Array]:

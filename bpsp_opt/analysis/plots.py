@@ -56,7 +56,7 @@ def fan(
     check_type("The source", source, Source, "a Posterior or Scenarios")
     kept, ax = History(history), ax or _new_axes()
     scenarios = source.scenarios(1024) if isinstance(source, Posterior) else source
-    paths, columns = (scenarios[name].reshape(len(scenarios), -1, kept.table.shape[1]), scenarios.labels[name][-1])
+    paths, columns = scenarios[name].reshape(len(scenarios), -1, kept.table.shape[1]), scenarios.labels[name][-1]
     columns = kept.table.columns if columns is None else columns
     if series is not None and series not in columns:
         raise DataError(f"There is no series {series!r}. There are {listing(columns)}.")

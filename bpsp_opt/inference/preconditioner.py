@@ -34,15 +34,20 @@ def _layout(density: Density) -> Layout:
     return np.concatenate([np.zeros(0, dtype=int), *border]), blocks
 
 
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    """Differences of gradients are symmetric only nearly."""
+    return np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
+
+
 def _absolute(matrix: Array) -> Array:
     """Among thousands of blocks, some have curvatures that cancel by chance between points. Their sizes do not."""
-    values, vectors = np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
+    values, vectors = _eigen(matrix)
     return (vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
 
 
 def _inverse_root(matrix: Array) -> Array:
     """Where the density curves the wrong way, as in a funnel, curvature says little about the width."""
-    values, vectors = np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
+    values, vectors = _eigen(matrix)
     return vectors / np.sqrt(np.where(values > 1e-12, values, np.maximum(-values, 0.1)))[..., None, :]
 
 

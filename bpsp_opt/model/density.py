@@ -103,8 +103,11 @@ class Density:
     def typical_point(self) -> Array:
         values = typical_values(list(self.model.latents))
         typical = {op.name: value for op, value in zip(self.model.latents, values)}
+        usual = np.nan_to_num(self.unconstrain(typical)[0])
+        if not self.model.starts:
+            return usual
         given = self.unconstrain(typical | {name: start[None] for name, start in self.model.starts.items()})[0]
-        return np.where(np.isfinite(given), given, np.nan_to_num(self.unconstrain(typical)[0]))
+        return np.where(np.isfinite(given), given, usual)
 
     def terms(self, z: Array) -> list[tuple[str, float, Array]]:
         """The log density's parts: the name of a latent or an observation, a weight, and values by draw."""

@@ -111,7 +111,7 @@ class Simplex(Support):
         return (x > 0) & (np.abs(x.sum(axis=-1, keepdims=True) - 1) < 1e-6)
 
     def free_shape(self, shape: Shape) -> Shape:
-        return (*shape[:-1], shape[-1] - 1)
+        return *shape[:-1], shape[-1] - 1
 
     def constrain(self, z: Array, parameters: Sequence[Array]) -> tuple[Array, Array | None]:
         scores = anp.concatenate([z, np.zeros((*z.shape[:-1], 1))], axis=-1)
@@ -135,7 +135,7 @@ class Covariance(Support):
         return symmetric & (np.linalg.eigvalsh(x)[..., :1, None] > 0)
 
     def free_shape(self, shape: Shape) -> Shape:
-        return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
+        return *shape[:-2], shape[-1] * (shape[-1] + 1) // 2
 
     def constrain(self, z: Array, parameters: Sequence[Array]) -> tuple[Array, Array | None]:
         k = int(np.sqrt(2 * z.shape[-1]))
@@ -156,7 +156,7 @@ class Correlation(Covariance):
         return super().contains(x) & ((np.abs(x - 1) < 1e-8) | ~np.eye(x.shape[-1], dtype=bool))
 
     def free_shape(self, shape: Shape) -> Shape:
-        return (*shape[:-2], shape[-1] * (shape[-1] - 1) // 2)
+        return *shape[:-2], shape[-1] * (shape[-1] - 1) // 2
 
     def constrain(self, z: Array, parameters: Sequence[Array]) -> tuple[Array, Array | None]:
         k = int(np.sqrt(2 * z.shape[-1])) + 1

@@ -76,6 +76,10 @@ class Form:
     def is_linear(self) -> bool:
         return not (len(self.quadratic) or self.cones or self.nonlinear or self.sos)
 
+    @property
+    def binary(self) -> Array:
+        return self.integer & (self.lower == 0) & (self.upper == 1)
+
     @cached_property
     def curved_rows(self) -> Array:
         """Those in a cone, or with nonlinear terms."""

@@ -67,10 +67,7 @@ class CuttingPlanes:
         self.lower, self.upper = self.flat.lower.copy(), self.flat.upper.copy()
         self.master_unit = cost_unit(self.flat.cost)
         relaxed = replace(self.flat, cost=self.flat.cost / self.master_unit, integer=np.zeros_like(self.flat.integer))
-        self.master = Highs(
-            relaxed,
-            mip_rel_gap=settings.gap / 2,
-        )
+        self.master = Highs(relaxed, mip_rel_gap=settings.gap / 2)
         needed = sum(len(a.sample) for a in self.averages) * sum(
             8 * min(b.form.shape[0], 40) ** 2 + sum(b.form.shape) for b in blocks
         )
@@ -85,7 +82,7 @@ class CuttingPlanes:
         count = len(values)
         columns, entries = np.tile(block.linked, (count, 1)), -slopes
         if estimates is not None:
-            columns, entries = (np.column_stack([columns, estimates]), np.column_stack([entries, np.ones(count)]))
+            columns, entries = np.column_stack([columns, estimates]), np.column_stack([entries, np.ones(count)])
         used = np.abs(entries) > 1e-9
         starts = np.append(0, np.cumsum(used.sum(axis=1))[:-1]).astype(np.int32)
         low = values + (entries * used)[:, : len(block.linked)] @ x[block.linked]

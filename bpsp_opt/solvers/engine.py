@@ -33,7 +33,7 @@ class Engine:
     """Decisions and duals are in the user's units. `typical` features choose the units used inside."""
 
     def __init__(self, form: Form, typical: Array, settings: Settings, native: backend.Native) -> None:
-        self.original, self.typical, self.settings, self.native = (form, typical[:, :256].copy(), settings, native)
+        self.original, self.typical, self.settings, self.native = form, typical[:, :256].copy(), settings, native
         self.form, self._row_scale, self._column_scale = scaled(form, typical)
         self._unit = self._column_scale[: form.decisions]
         self.structure = Structure(self.form)

@@ -39,7 +39,7 @@ class Kinks:
         if not (mass > 0).all():
             link, position, mass = link[mass > 0], position[mass > 0], mass[mass > 0]
         if (bare := np.flatnonzero(np.bincount(link, minlength=links) == 0)).size:
-            link, position, mass = (np.append(link, bare), np.append(position, 0.0 * bare), np.append(mass, 0.0 * bare))
+            link, position, mass = np.append(link, bare), np.append(position, 0.0 * bare), np.append(mass, 0.0 * bare)
         step = np.diff(link)
         if ((step > 0) | ((step == 0) & (np.diff(position) > 0))).all():
             return cls(link, position, mass)

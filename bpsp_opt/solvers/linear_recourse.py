@@ -86,7 +86,7 @@ class LinearRecourse:
         flat, unit = self._program(rhs[lane[0]], features)
         highs = Highs(flat, presolve="off")
         model, varying = highs.model, self.inner.where(self.inner.value.uncertain)
-        rows, priced = (np.arange(rhs.shape[1], dtype=np.int32), np.flatnonzero(self.cost.uncertain).astype(np.int32))
+        rows, priced = np.arange(rhs.shape[1], dtype=np.int32), np.flatnonzero(self.cost.uncertain).astype(np.int32)
         positions = list(zip(varying.row.tolist(), varying.column.tolist()))
         for part in chunks(len(lane), rhs.shape[1] + len(priced) + len(varying)):
             own = features[:, lane[part]]

@@ -26,8 +26,8 @@ def _equilibrated(form: Form, typical: Array) -> tuple[Array, Array]:
     columns, sizes = np.zeros(n), _log_sizes(terms.value, typical)
     if not (np.abs(sizes) > WIDE).any():
         return rows, columns
-    is_switch = form.integer & (form.lower == 0) & (form.upper == 1)  # a big M says nothing of units
-    weight, sizes = np.where(is_switch[terms.column], 0.01, 1.0) * ~np.isnan(sizes), np.nan_to_num(sizes)
+    # A big M says nothing of units.
+    weight, sizes = np.where(form.binary[terms.column], 0.01, 1.0) * ~np.isnan(sizes), np.nan_to_num(sizes)
     free = ~form.integer & (np.arange(n) >= form.decisions)
     for _ in range(30):
         rows = np.bincount(terms.row, weight * (sizes + columns[terms.column]), m)
@@ -40,7 +40,7 @@ def _equilibrated(form: Form, typical: Array) -> tuple[Array, Array]:
 def _with_outliers(form: Form, sizes: Array, rows: Array, columns: Array) -> tuple[Array, Array]:
     """Uncertain rows far smaller or larger than the rest get units of their own, which their columns follow."""
     (m, n), terms = form.shape, form.matrix
-    counts = form.integer & ((form.lower != 0) | (form.upper != 1))
+    counts = form.integer & ~form.binary
     is_sized = form.rhs.uncertain & ~np.isnan(sizes) & (np.bincount(terms.row, counts[terms.column], m) == 0)
     shifts = np.where(is_sized, np.rint(sizes - rows - np.clip(sizes - rows, *TOLERABLE)), 0.0)
     if not shifts.any():

@@ -101,7 +101,7 @@ class Separable:
     def _program(self, objectives: list[Flat], functions: list[Expected], settings: Settings) -> Flat:
         """Each function is a sum of segments, taken outwards from its middle kink."""
         flat, count, costs, constants = objectives[0], len(self.is_whole), [], []
-        lower, upper = (np.max([f.lower for f in functions], axis=0), np.min([f.upper for f in functions], axis=0))
+        lower, upper = np.max([f.lower for f in functions], axis=0), np.min([f.upper for f in functions], axis=0)
         for limit, sense in ((lower, AT_LEAST), (upper, AT_MOST)):
             if (finite := np.flatnonzero(np.isfinite(limit))).size:
                 flat = flat.with_rows(self.links[finite], sense, limit[finite])
@@ -177,4 +177,4 @@ def _segments(function: Expected) -> tuple[Array, Array, Array, Array, float]:
     anchor = position[middle]
     value = function.constant + function.slope @ anchor + kinks.mass[left] @ (anchor[link] - position)[left]
     slopes = np.append(slope_after[right], (slope_after - kinks.mass)[left])
-    return (np.append(link[right], link[left]), np.append(after[right], before[left]), slopes, anchor, float(value))
+    return np.append(link[right], link[left]), np.append(after[right], before[left]), slopes, anchor, float(value)

@@ -103,7 +103,7 @@ class SmallBlocks:
         columns = np.flatnonzero(structure.column_block >= 0)
         columns = columns[np.argsort(structure.column_block[columns], kind="stable")]
         order = np.lexsort((~is_equality, owner))
-        n, m = (np.bincount(structure.column_block[columns], minlength=count), np.bincount(owner, minlength=count))
+        n, m = np.bincount(structure.column_block[columns], minlength=count), np.bincount(owner, minlength=count)
         equalities = np.bincount(owner, is_equality, count).astype(int)
         priced = np.bincount(structure.column_block[columns], form.cost.uncertain[columns], count) > 0
         possible = structure.is_plain & (np.bincount(owner[inner.row], inner.value.uncertain, count) == 0)

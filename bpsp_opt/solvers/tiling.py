@@ -60,8 +60,8 @@ class Tiling:
         scenarios = features.shape[1]
         check_size(form, own_rows, own_columns, scenarios)
         self.form, self.features = form, features
-        self.rows, self.columns = rows, columns = (_Places(own_rows, scenarios), _Places(own_columns, scenarios))
-        shared, own = (form.matrix.where(~own_rows[form.matrix.row]), form.matrix.where(own_rows[form.matrix.row]))
+        self.rows, self.columns = rows, columns = _Places(own_rows, scenarios), _Places(own_columns, scenarios)
+        shared, own = form.matrix.where(~own_rows[form.matrix.row]), form.matrix.where(own_rows[form.matrix.row])
         values = np.concatenate([shared.value.base, own.value.each(features).ravel()])
         row = np.concatenate([rows.first[shared.row], rows.of(own.row).ravel()])
         column = np.concatenate([columns.first[shared.column], columns.of(own.column).ravel()])

@@ -20,7 +20,7 @@ def true_gap(order, x):
 @pytest.mark.parametrize(("x", "seeds"), [(34, range(100)), (24, range(100, 200))])
 def test_the_bayes_bound_covers_and_is_tight(x, seeds):
     """The true gaps are about 20% and 1% of the value."""
-    problem, posterior, ratios = (newsvendor("pyomo", 1, 9), bp.fit(cases.regression_demand(x), "meanfield"), [])
+    problem, posterior, ratios = newsvendor("pyomo", 1, 9), bp.fit(cases.regression_demand(x), "meanfield"), []
     for seed in seeds:
         result = bp.solve(problem, posterior, "nvb", n_scenarios=512, seed=seed)
         gap = true_gap(result.decision["order"], x)

@@ -147,7 +147,7 @@ def test_a_chance_on_a_latent(language, level, agents, probability):
         program = cp.Problem(cp.Minimize(cases.D_AGENTS @ pick), [cp.sum(pick) == 1, quick])
     else:
         program = m = pyo.ConcreteModel()
-        m.pick, m.wait = pick, wait = (pyo.Var(range(count), within=pyo.Binary), pyo.Param(range(count), mutable=True))
+        m.pick, m.wait = pick, wait = pyo.Var(range(count), within=pyo.Binary), pyo.Param(range(count), mutable=True)
         m.one, m.cost = (
             pyo.Constraint(expr=sum(pick.values()) == 1),
             pyo.Objective(expr=pyo.sum_product(cases.D_AGENTS, pick)),
@@ -227,7 +227,7 @@ def test_a_level_with_uncertain_coefficients():
 def with_shortage(language, rule, expedite=None):
     """A newsvendor who would rather not stock, and a constraint on the shortage."""
     if language == "cvxpy":
-        x, short, rush, d = (cp.Variable(name="x"), cp.Variable(nonneg=True), cp.Variable(nonneg=True), cp.Parameter())
+        x, short, rush, d = cp.Variable(name="x"), cp.Variable(nonneg=True), cp.Variable(nonneg=True), cp.Parameter()
         rows = [x + short + (rush if expedite else 0) >= d, row := rule(short, d)]
         program = cp.Problem(cp.Minimize(x + 0.01 * short + (expedite or 0) * rush), [*rows, x >= 0])
         return bp.Problem(program, [x], {"demand": d}, "rest"), row

@@ -94,7 +94,7 @@ def test_the_extensive_form_has_readable_names_and_can_be_written(tmp_path, suff
     import highspy
 
     labels = ["tea", "café au lait", "=1+1\nend"]
-    problem, scenarios = (shop("pyomo", labels=labels), bp.Scenarios({"demand": pd.DataFrame(DEMAND, columns=labels)}))
+    problem, scenarios = shop("pyomo", labels=labels), bp.Scenarios({"demand": pd.DataFrame(DEMAND, columns=labels)})
     native = bp.extensive_form(problem, scenarios)
     assert native.order["tea"].lb == 0 and native.balance[40, "tea"].equality and (3, "tea") in native.left
     native.write(str(path := tmp_path / f"form.{suffix}"), io_options={"symbolic_solver_labels": True})

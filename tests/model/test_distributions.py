@@ -71,7 +71,7 @@ def test_priors_within_a_hierarchy(kind, arguments, exact, standardised):
         "x", kind(*(a if kind is bp.StudentT and i == 0 else a * factor for i, a in enumerate(arguments))), size=(2, 3)
     )
     standardised = model.latents[-1:] * (standardised and kind.has_location_and_scale)
-    x, density = (exact.rvs((1, 2, 3), random_state=0), Density(model, jacobian=False, standardised=standardised))
+    x, density = exact.rvs((1, 2, 3), random_state=0), Density(model, jacobian=False, standardised=standardised)
     z = density.unconstrain({"log_factor": np.zeros(1), "x": x})
     assert density(z)[0] == pytest.approx(exact.logpdf(x).sum())
     assert_gradient(Density(model, standardised=standardised), z[0])
@@ -238,7 +238,7 @@ def test_pooling_changes_nothing(seed, gaps, continuous, own_dispersion, size):
     def parameters(level, week, slope, r):
         return size * np.exp(level + week[day][:, None] + np.maximum(slope, 0) * x), np.exp(r)
 
-    model, shapes = (bp.Model(), {"level": (4,), "week": (7,), "slope": (4,), "r": (4,) if own_dispersion else ()})
+    model, shapes = bp.Model(), {"level": (4,), "week": (7,), "slope": (4,), "r": (4,) if own_dispersion else ()}
     model.observe(
         "y", bp.NegativeBinomial(*parameters(*(model.latent(n, bp.Flat(), s) for n, s in shapes.items()))), data
     )

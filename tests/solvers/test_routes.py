@@ -92,14 +92,14 @@ def test_products_under_a_budget(seed, integer, counts):
 
 def test_many_whole_orders_are_within_the_gap_of_the_relaxation():
     rng = np.random.default_rng(0)
-    data, scenarios = ((*rng.uniform(1, 9, (3, 400)), 3000.0), bp.Scenarios({"demand": rng.poisson(3, (64, 400))}))
+    data, scenarios = (*rng.uniform(1, 9, (3, 400)), 3000.0), bp.Scenarios({"demand": rng.poisson(3, (64, 400))})
     whole, relaxed = (bp.solve(cases.products("cvxpy", *data, integer), scenarios) for integer in (True, False))
     assert relaxed.value <= whole.value <= relaxed.value * 1.0001
     assert whole.decision["order"] @ data[2] <= 3000 and not (whole.decision["order"] % 1).any()
 
 
 def farmer(language):
-    plant, sell, buy, feed = (np.array([150, 230, 260]), np.array([170, 150, 36, 10]), np.array([238, 210]), [200, 240])
+    plant, sell, buy, feed = np.array([150, 230, 260]), np.array([170, 150, 36, 10]), np.array([238, 210]), [200, 240]
     if language == "pyomo":
         m = pyo.ConcreteModel()
         m.crop = crop = pyo.Param(range(3), mutable=True)

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
-from bpsp_opt.errors import DataError, ModelError, listing
+from bpsp_opt.errors import DataError, ModelError, check_type, listing
 from bpsp_opt.program.cvxpy import rewriting, tensors, writer
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.flat import Answer, Flat
@@ -34,8 +34,7 @@ def check_leaves(whole: Any, items: list[Any], kind: Any, role: str) -> None:
 
 
 def check(problem: Any, decide: list[Any], recourse: list[Any] | None, uncertain: dict[str, Any]) -> None:
-    if not isinstance(problem, cp.Problem):
-        raise ModelError(f"The program must be a cvxpy.Problem, not a {type(problem).__name__}.")
+    check_type("The program", problem, cp.Problem, "a cvxpy.Problem")
     check_leaves(problem, decide, cp.Variable, "decide")
     check_leaves(problem, recourse or [], cp.Variable, "recourse")
     check_leaves(problem, list(uncertain.values()), cp.Parameter, "uncertain")

@@ -188,7 +188,7 @@ class _Builder:
 
 def _table(terms: list[Any]) -> tuple[Array, ...]:
     table = np.array(terms, dtype=float).reshape(-1, 4).T
-    return (*table[:3].astype(int), table[3])
+    return *table[:3].astype(int), table[3]
 
 
 def _by_component(names: list[Name]) -> list[Variable]:
