@@ -71,7 +71,7 @@ class Scenarios:
         owner = f"Scenarios' {name!r}"
         if getattr(data, "shape", None):
             check_size(len(data), data.size // max(1, len(data)))
-        array = to_floats(data, owner)
+        array = to_floats(data, owner, "F")  # as solvers read it, so that they need no copy
         if array.ndim == 0 or array.size == 0:
             raise DataError(f"{owner} holds no scenarios. Give an array with scenarios on axis 0.")
         columns = data.columns if isinstance(data, pd.DataFrame) else None
@@ -83,7 +83,7 @@ class Scenarios:
 
     def _drop_empty_rows(self, rows: Any) -> None:
         """A row that is blank in every table is no scenario. Any other gap is an error."""
-        gaps = [np.isnan(array).reshape(len(array), -1).all(axis=1) for array in self._values.values()]
+        gaps = [np.isnan(array).all(axis=tuple(range(1, array.ndim))) for array in self._values.values()]
         blank = np.all(gaps, axis=0) & (rows is not None)
         blank &= self.weights[~blank].sum() > 0
         for name, array in self._values.items():

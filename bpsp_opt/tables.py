@@ -4,7 +4,7 @@ from collections.abc import Sized
 from decimal import Decimal
 from itertools import product
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,12 @@ Labels: TypeAlias = tuple[Any, ...]  # per axis, a pandas Index or None
 MAX_LABELS = 20_000_000
 
 
-def to_floats(data: Any, owner: str) -> Array:
+def to_floats(data: Any, owner: str, order: Literal["C", "F"] = "C") -> Array:
     """A float copy of `data`, with NaN for whatever stands for a missing value."""
     if isinstance(data, pd.DataFrame | pd.Series):
         dtypes = set(data.dtypes) if data.ndim == 2 else {data.dtype}
         if all(dtype.kind in "biuf" for dtype in dtypes):
-            return np.array(data.to_numpy(dtype=float, na_value=np.nan), order="C")
+            return np.array(data.to_numpy(dtype=float, na_value=np.nan), order=order)
         cells = data.astype(object).to_numpy()
     elif np.ma.isMaskedArray(data):
         return np.where(np.ma.getmaskarray(data), np.nan, to_floats(data.data, owner))
@@ -31,7 +31,7 @@ def to_floats(data: Any, owner: str) -> Array:
         except ValueError:
             raise DataError(f"{owner} has rows of different lengths. Pad them with NaN.") from None
         if cells.dtype.kind in "biuf":
-            return np.array(cells, dtype=float, order="C")
+            return np.array(cells, dtype=float, order=order)
         cells = cells.astype(str) if cells.dtype.kind in "mM" else np.asarray(data, dtype=object)
     missing = np.asarray(pd.isna(cells))
     numeric = np.vectorize(lambda cell: isinstance(cell, Real | Decimal | np.bool_), otypes=[bool])(cells)
@@ -45,7 +45,7 @@ def to_floats(data: Any, owner: str) -> Array:
             "Keep only numeric columns (dates belong in the index), convert text with pandas.to_numeric, "
             "and write missing values as NaN."
         )
-    return np.where(missing, np.nan, cells).astype(float, order="C")
+    return np.where(missing, np.nan, cells).astype(float, order=order)
 
 
 def labels_of(data: Any) -> Labels:

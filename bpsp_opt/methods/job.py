@@ -20,6 +20,7 @@ from bpsp_opt.solvers import diagnosis
 from bpsp_opt.solvers.engine import Engine
 from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
+from bpsp_opt.solvers.scaling import Typical
 
 Source = Posterior | Scenarios
 DEFAULTS = Settings()
@@ -72,7 +73,9 @@ class Job:
             source = predictive.at(predictive.points(16, np.random.default_rng(0), centred=True))
         self.labels = [axis for name in self.names if name in source for axis in source.labels[name]]
         self.is_positional = problem.language == "cvxpy"
-        self.engine = Engine(self.relaxed.base, self.inputs.features(source), self.settings, self.reading.solve)
+        self._ready = {source: Sample(self.inputs.features(source))}  # kept for its first use, and no longer
+        typical = Typical.of(self._ready[source].features)
+        self.engine = Engine(self.relaxed.base, typical, self.settings, self.reading.solve)
         self.service, self.limits = Service(self.relaxed, self.engine), Limits(self.engine)
         self.levels: Levels | None = None
 
@@ -94,7 +97,7 @@ class Job:
         return Batch(scenarios, self.sample(scenarios), groups)
 
     def sample(self, scenarios: Scenarios) -> Sample:
-        return Sample(self.inputs.features(scenarios))
+        return self._ready.pop(scenarios, None) or Sample(self.inputs.features(scenarios))
 
     def confirm_levels_on(self, batches: Sequence[Batch]) -> None:
         self.levels = Levels(self.service, [batch.average for batch in batches])

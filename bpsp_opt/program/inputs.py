@@ -27,7 +27,7 @@ class Binding:
     strict: bool  # the program is convex only within the domain
 
     def positions(self, shape: Shape, labels: Labels) -> Array:
-        """For each entry of the parameter, its flat position within one scenario's values."""
+        """For each entry of the parameter, its column-major position within one scenario's values."""
         raise NotImplementedError
 
     def _mismatch(self, shape: Shape, wanted: str) -> DataError:
@@ -46,7 +46,7 @@ class ByPosition(Binding):
     def positions(self, shape: Shape, labels: Labels) -> Array:
         if shape != self.shape:
             raise self._mismatch(shape, f"has shape {self.shape}")
-        return np.arange(int(np.prod(shape))).reshape(shape).ravel(order="F")
+        return np.arange(int(np.prod(shape)))
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class ByLabel(Binding):
             wanted = self._axes[start] if count == 1 else list(zip(*self._axes[start : start + count]))
             found.append(self._by_order(wanted, length, shape) if index is None else self._by_label(wanted, index))
             start += count
-        return np.ravel_multi_index(found, shape)
+        return np.ravel_multi_index(found, shape, order="F")
 
     def _by_label(self, wanted: list[Any], index: Any) -> Array:
         found = index.get_indexer(pd.Index(wanted))
@@ -122,8 +122,11 @@ class Inputs:
         for binding in self.bindings:
             values = scenarios[binding.name]
             positions = binding.positions(values.shape[1:], scenarios.labels[binding.name])
-            block = features[start : start + len(positions)]
-            block[:] = values.reshape(len(values), -1).T[positions]
+            table, block = values.reshape(len(values), -1, order="F").T, features[start : start + len(positions)]
+            if len(table) == self.count and np.array_equal(positions, np.arange(self.count)):
+                features = block = np.ascontiguousarray(table)
+            else:
+                np.take(table, positions, axis=0, out=block, mode="clip")  # the default mode would buffer a copy
             start += len(positions)
             invalid |= _outside_domain(binding, block, None if drop_invalid else scenarios.weights)
         self._check_one_order(scenarios)

@@ -19,7 +19,7 @@ from bpsp_opt.solvers.evaluation import Evaluator
 from bpsp_opt.solvers.linear_recourse import LinearRecourse
 from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
-from bpsp_opt.solvers.scaling import scaled
+from bpsp_opt.solvers.scaling import Typical, scaled
 from bpsp_opt.solvers.separable import Separable
 from bpsp_opt.solvers.structure import Structure
 from bpsp_opt.solvers.tiled_recourse import TiledRecourse
@@ -32,9 +32,9 @@ SMALL = 8_000  # entries of an extensive form that is quicker to solve than to d
 class Engine:
     """Decisions and duals are in the user's units. `typical` features choose the units used inside."""
 
-    def __init__(self, form: Form, typical: Array, settings: Settings, native: backend.Native) -> None:
-        self.original, self.typical, self.settings, self.native = form, typical[:, :256].copy(), settings, native
-        self.form, self._row_scale, self._column_scale = scaled(form, typical)
+    def __init__(self, form: Form, typical: Typical, settings: Settings, native: backend.Native) -> None:
+        self.original, self.typical, self.settings, self.native = form, typical, settings, native
+        self.form, self._row_scale, self._column_scale = scaled(form, typical.sizes)
         self._unit = self._column_scale[: form.decisions]
         self.structure = Structure(self.form)
         self.evaluator = Evaluator(self.structure, settings, native)
@@ -97,7 +97,7 @@ class Engine:
         """What a decision breaks, whatever the scenario."""
         broken, shared = diagnosis.broken_by(self.form, x / self._unit), self.evaluator.shared
         is_checked = shared.form.is_linear and shared.form.shape[1] == shared.form.decisions
-        if broken is None and not is_checked and shared.solve(x / self._unit, self.typical[:, :1])[0][0] == np.inf:
+        if broken is None and not is_checked and shared.solve(x / self._unit, self.typical.scenario)[0][0] == np.inf:
             return "a constraint that has nothing uncertain"
         return broken
 
@@ -106,7 +106,7 @@ class Engine:
 
     def shared_conflict(self) -> list[str] | None:
         """The constraints in conflict, if those with nothing uncertain are infeasible on their own."""
-        shared, features = self.structure.first_stage(), self.typical[:, :1]
+        shared, features = self.structure.first_stage(), self.typical.scenario
         flat = extensive.tile(Structure(shared), features).flat
         is_feasible = backend.solve(flat, self.settings, self.native).status != "infeasible"
         return None if is_feasible else diagnosis.conflict(shared, features)

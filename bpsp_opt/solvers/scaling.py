@@ -1,6 +1,7 @@
 """Units in which solvers' absolute tolerances make sense. Powers of two lose no digits."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,19 @@ from bpsp_opt.program.form import Form
 COMFORTABLE = (0.0, 13.0)  # log2 of the typical right-hand side
 TOLERABLE = (-4.0, 17.0)  # and of any uncertain one
 WIDE = 12.0  # log2 of a coefficient that calls for equilibration
+
+
+class Typical(NamedTuple):
+    """One scenario's features, as a column; and each feature's usual size."""
+
+    scenario: Array
+    sizes: Array
+
+    @classmethod
+    def of(cls, features: Array) -> "Typical":
+        sizes = np.median(np.abs(features[:, :: max(1, features.shape[1] // 31)]), axis=1)
+        sizes[sizes == 0] = np.abs(features[sizes == 0, :256]).mean(axis=1)
+        return cls(features[:, :1].copy(), sizes)
 
 
 def _log_sizes(entries: Entries, typical: Array) -> Array:
@@ -52,12 +66,11 @@ def _with_outliers(form: Form, sizes: Array, rows: Array, columns: Array) -> tup
     return rows + np.where(is_sized | np.isinf(largest), shifts, largest), columns + following
 
 
-def scaled(form: Form, features: Array) -> tuple[Form, Array, Array]:
+def scaled(form: Form, typical: Array) -> tuple[Form, Array, Array]:
     """The form with each row divided by its scale, and each column in multiples of its own."""
-    (m, n), typical = form.shape, np.median(np.abs(features[:, :: max(1, features.shape[1] // 31)]), axis=1)
+    m, n = form.shape
     if form.nonlinear:
         return form, np.ones(m), np.ones(n)
-    typical = np.where(typical > 0, typical, np.abs(features[:, :256]).mean(axis=1))
     # The rows of a cone can only be scaled all together.
     rows, columns = (np.zeros(m), np.zeros(n)) if form.cones else _equilibrated(form, typical)
     sizes = _log_sizes(form.rhs, typical) - rows

@@ -1,5 +1,7 @@
 """DCP problems of every kind, against the same problem written out scenario by scenario."""
 
+import tracemalloc
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -27,6 +29,10 @@ PROGRAMS = {
         [x >= cp.log(1 + a) + cp.maximum(b, 1.5)],
     ),
     "product of differences": lambda x, a, b, c: (b * cp.sum(cp.abs(cp.multiply(a, b - x))), []),
+    "broadcast products": lambda x, a, b, c: (
+        cp.sum(cp.abs(cp.multiply(c, x[None, :]) - 1)) + cp.sum(cp.multiply(cp.square(x - 1), a)) + cp.max(b * x),
+        [cp.multiply(x[:, None], a[None, :]) <= 1.5],
+    ),
     "squares": lambda x, a, b, c: (cp.sum_squares(x - a) + b * cp.square(x[0]) + b * cp.square(x[1] - b), []),
     "covariance": lambda x, a, b, c: (cp.quad_form(x - a, c) - a @ x, [cp.quad_form(x, c) <= 9]),
     "norms": lambda x, a, b, c: (
@@ -120,6 +126,19 @@ def test_matrix_decisions_with_attributes(attributes):
     assert result.value == pytest.approx(expected, rel=1e-4)
     assert np.abs(result.decision["x"] - targets).sum() / 5 == pytest.approx(result.value, rel=1e-6)
     assert cp.sum(cp.abs(x - result.decision["x"])).value == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("product", [cp.multiply, lambda p, x: p[0] * x, lambda p, x: x / (1 / p)])
+def test_entrywise_products_take_memory_in_proportion(product):
+    x, price = cp.Variable(20_000, name="x", bounds=[1, 2]), cp.Parameter(20_000)
+    problem = bp.Problem(cp.Problem(cp.Minimize(cp.sum(product(price, x) + price))), [x], {"price": price})
+    tracemalloc.start()
+    try:
+        result = bp.solve(problem, bp.Scenarios({"price": np.full((2, x.size), 3.0)}))
+        assert tracemalloc.get_traced_memory()[1] < 100e6  # one number for each pair of entries is 3 GB
+    finally:
+        tracemalloc.stop()
+    assert result.value == pytest.approx(6 * x.size)
 
 
 def test_certain_parameters_are_read_at_every_call():

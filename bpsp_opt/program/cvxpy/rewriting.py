@@ -104,15 +104,16 @@ class Rewriter:
             return with_setting(node, [self._rewritten(arg) for arg in node.args], self._rewritten)
         if isinstance(node, DivExpression) and self._varies(node.args[1]):
             reciprocal = self._parameter(1 / self._rewritten(node.args[1]))
-            return cp.multiply(reciprocal, self._parameter_free(node.args[0]))
+            return _entrywise(reciprocal, self._parameter_free(node.args[0]))
         if isinstance(node, QuadForm) and self._varies(node.args[1]):
             sign = 1 if node.is_atom_convex() else -1
             root = self._parameter(sign * self._rewritten(node.args[1]), root=True)
             return sign * cp.sum_squares(root @ cp.vec(self._parameter_free(node.args[0]), order="F"))
         if isinstance(node, cp.quad_over_lin) and self._varies(node.args[1]):
             return node.copy([self._operand(node.args[0]), self._parameter_free(node.args[1])])
-        if isinstance(node, PRODUCTS) and all(self._varies(arg) for arg in node.args):
-            return node.copy([self._parameter_free(a) if a.variables() else self._operand(a) for a in node.args])
+        if isinstance(node, PRODUCTS) and any(self._varies(a) and not a.variables() for a in node.args):
+            factors = [self._parameter_free(a) if a.variables() else self._operand(a) for a in node.args]
+            return _entrywise(*factors) if isinstance(node, cp.multiply) else node.copy(factors)
         return with_setting(node, [self._operand(arg) for arg in node.args], self._operand)
 
     def _parameter_free(self, node: Any) -> Any:
@@ -125,6 +126,18 @@ class Rewriter:
             variable == new if new.is_affine() else variable >= new if new.is_convex() else variable <= new
         )
         return variable
+
+
+def _entrywise(*factors: Any) -> Any:
+    """As a product with a diagonal matrix: CVXPY's `multiply` by a parameter takes memory quadratic in its size."""
+    product = cp.multiply(*factors)
+    if product.size == 1:
+        return product
+    varying, other = (
+        cp.vec(arg if arg.shape == product.shape else cp.broadcast_to(arg, product.shape), order="F")
+        for arg in sorted(product.args, key=lambda arg: bool(arg.variables()))
+    )
+    return cp.reshape(cp.diag(varying) @ other, product.shape, order="F")
 
 
 def _is_affine_in_parameters(node: Any) -> bool:
