@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+from scipy import stats
 
 import bpsp_opt as bp
 from tests import cases
@@ -43,6 +44,39 @@ def test_curved_programs_do_not_depend_on_their_unit(loss, unit):
     problem = bp.Problem(cp.Problem(cp.Minimize(loss(x - demand))), [x], {"d": demand})
     scaled, plain = (bp.solve(problem, bp.Scenarios({"d": DEMAND * u})).decision["x"] / u for u in (unit, 1))
     np.testing.assert_allclose(scaled, plain, rtol=1e-3)
+
+
+MIXED = [[1e-6, 1, 1], [1e-2, 1, 1e3], [1, 1, 1e8], [1e-7, 1, 5e7], [5e-8] * 3]
+
+
+@pytest.mark.parametrize("units", MIXED)
+@pytest.mark.parametrize("budget", [None, 100])
+def test_each_series_in_a_sum_of_squares_gets_its_own_expectile(units, budget):
+    x, demand = cp.Variable(3, name="x", nonneg=True), cp.Parameter(3)
+    loss = cp.sum_squares(cp.pos(x - demand)) + 4 * cp.sum_squares(cp.pos(demand - x))
+    program = cp.Problem(cp.Minimize(loss), [cp.sum(x) <= budget * sum(units)] if budget else [])
+    result = bp.solve(bp.Problem(program, [x], {"d": demand}), bp.Scenarios({"d": DEMAND * units}))
+    np.testing.assert_allclose(result.decision["x"] / units, [stats.expectile(d, 0.8) for d in DEMAND.T], rtol=1e-4)
+
+
+@pytest.mark.parametrize("units", MIXED)
+def test_expanded_squares_on_mixed_scales(units):
+    m = pyo.ConcreteModel()
+    m.demand, m.x = pyo.Param(range(3), mutable=True, initialize=0), pyo.Var(range(3), bounds=(0, None))
+    m.cost = pyo.Objective(expr=sum((m.x[k] - m.demand[k]) ** 2 for k in m.x))
+    result = bp.solve(bp.Problem(m, [m.x], {"d": m.demand}), bp.Scenarios({"d": DEMAND * units}))
+    np.testing.assert_allclose(result.decision["x"] / units, DEMAND.mean(axis=0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("risk", [None, bp.CVaR(0.8)])
+def test_small_series_that_weigh_as_much_keep_their_share_of_a_budget(risk):
+    def plan(units):
+        x, demand = cp.Variable(3, name="x", nonneg=True), cp.Parameter(3)
+        program = cp.Problem(cp.Minimize(cp.sum_squares((x - demand) / units)), [cp.sum(x / units) <= 50])
+        problem = bp.Problem(program, [x], {"d": demand}, risk=risk)
+        return bp.solve(problem, bp.Scenarios({"d": DEMAND * units})).decision["x"] / units
+
+    np.testing.assert_allclose(plan(np.array([1e-4, 1, 1])), plan(np.ones(3)), rtol=2e-3)
 
 
 @pytest.mark.parametrize(

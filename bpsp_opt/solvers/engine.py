@@ -11,7 +11,7 @@ from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.form import EQUAL, Form
 from bpsp_opt.program.risk import CVaR
-from bpsp_opt.solvers import backend, diagnosis, extensive, risk_routes
+from bpsp_opt.solvers import backend, diagnosis, extensive, risk_routes, tiers
 from bpsp_opt.solvers.branching import Branching
 from bpsp_opt.solvers.coupling import Coupling, nearest
 from bpsp_opt.solvers.cutting_planes import CuttingPlanes, GaveUp
@@ -19,7 +19,7 @@ from bpsp_opt.solvers.evaluation import Evaluator
 from bpsp_opt.solvers.linear_recourse import LinearRecourse
 from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
-from bpsp_opt.solvers.scaling import Typical, scaled
+from bpsp_opt.solvers.scaling import Typical, decision_sizes, scaled
 from bpsp_opt.solvers.separable import Separable
 from bpsp_opt.solvers.structure import Structure
 from bpsp_opt.solvers.tiled_recourse import TiledRecourse
@@ -129,7 +129,26 @@ class Engine:
             solution = self._by_cuts(averages, None if start is None else start / self._unit)
         else:
             solution = extensive.minimise(self.structure, averages, self.settings, self.native, coupling)
-        return self.in_user_units(solution)
+        solution = self.in_user_units(solution)
+        return solution if coupling or solution.status != "optimal" else self._sharpened(solution, averages)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return decision_sizes(self.original, self.typical.sizes)
+
+    def _sharpened(self, solution: Solution, averages: Sequence[Average]) -> Solution:
+        """With the decisions that are too small to show in a curved objective chosen again."""
+        if self.form.is_linear or self.form.nonlinear or self.form.sos or not tiers.faint(self._sizes).any():
+            return solution
+        x = solution.x.copy()
+        with suppress(SolverError):
+            own = self.of(tiers.faint_part(self.original, self.structure, self._sizes, x)).minimise(averages[-1:])
+            if own.status == "optimal":
+                x[tiers.faint(self._sizes)] = own.x
+                before, after = (max(a.of(self.losses(y, a.sample)) for a in averages) for y in (solution.x, x))
+                if after <= before + 1e-8 * abs(before) and not self.broken_by(x):
+                    return replace(solution, x=x)
+        return solution
 
     @quietly
     def minimise_risk(self, measure: Measure, start: Array, coupling: Coupling | None) -> Solution:

@@ -33,6 +33,23 @@ def _log_sizes(entries: Entries, typical: Array) -> Array:
     return np.log2(np.where(sizes > 0, sizes, np.nan))
 
 
+def _log_vertices(form: Form, typical: Array) -> Array:
+    """For each column with a square and an uncertain cost, where the two balance; otherwise NaN."""
+    diagonal, vertices = (
+        form.quadratic.where(form.quadratic.row == form.quadratic.column),
+        np.full(form.shape[1], np.nan),
+    )
+    vertices[diagonal.row] = _log_sizes(form.cost, typical)[diagonal.row] - _log_sizes(diagonal.value, typical)
+    return np.where(form.cost.uncertain, vertices, np.nan)
+
+
+def decision_sizes(form: Form, typical: Array) -> Array:
+    """The size of the uncertain values that each decision is set against; NaN if there are none."""
+    terms, sizes = form.matrix.where(form.rhs.uncertain[form.matrix.row]), _log_vertices(form, typical)
+    np.fmax.at(sizes, terms.column, _log_sizes(form.rhs, typical)[terms.row] - _log_sizes(terms.value, typical))
+    return 2 ** sizes[: form.decisions]
+
+
 def _equilibrated(form: Form, typical: Array) -> tuple[Array, Array]:
     """Log scales that bring coefficients near 1. Decisions and integers keep the user's units."""
     (m, n), terms = form.shape, form.matrix
@@ -66,6 +83,14 @@ def _with_outliers(form: Form, sizes: Array, rows: Array, columns: Array) -> tup
     return rows + np.where(is_sized | np.isinf(largest), shifts, largest), columns + following
 
 
+def _usual(sizes: Array, form: Form) -> float:
+    """In a curved objective the largest series outweigh all others, so the units must suit those."""
+    sizes = sizes[~np.isnan(sizes)]
+    if not sizes.size:
+        return np.nan
+    return float(np.median(sizes if form.is_linear else sizes[sizes >= sizes.max() - WIDE]))
+
+
 def scaled(form: Form, typical: Array) -> tuple[Form, Array, Array]:
     """The form with each row divided by its scale, and each column in multiples of its own."""
     m, n = form.shape
@@ -74,14 +99,12 @@ def scaled(form: Form, typical: Array) -> tuple[Form, Array, Array]:
     # The rows of a cone can only be scaled all together.
     rows, columns = (np.zeros(m), np.zeros(n)) if form.cones else _equilibrated(form, typical)
     sizes = _log_sizes(form.rhs, typical) - rows
-    for known in (sizes[form.rhs.uncertain], sizes)[: 1 if form.cones else 2]:
-        if not np.isnan(known).all():
-            middle = np.nanmedian(known)
-            shift = np.rint(middle - np.clip(middle, *COMFORTABLE))
-            # Scaling down would let whole units slip through the tolerance.
-            shift = 0 if form.integer.any() and shift > -WIDE / 2 else shift
-            rows, columns = rows + shift, columns + shift * ~form.integer
-            break
+    size = _usual(sizes[form.rhs.uncertain], form)
+    if np.isnan(size) and not form.cones:
+        size = np.fmin(_usual(sizes, form), _usual(_log_vertices(form, typical) - columns, form))
+    shift = np.nan_to_num(np.rint(size - np.clip(size, *COMFORTABLE)))
+    if not form.integer.any() or shift <= -WIDE / 2:  # scaling down would let whole units slip through the tolerance
+        rows, columns = rows + shift, columns + shift * ~form.integer
     if not form.cones:
         rows, columns = _with_outliers(form, _log_sizes(form.rhs, typical), rows, columns)
     if not rows.any() and not columns.any():
