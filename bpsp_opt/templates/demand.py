@@ -1,7 +1,9 @@
 """A demand model for a table of sales. It uses only the public `Model` API: copy it to change it.
 
-log mean = the series' level, drifting + a drift and a shock that all series share
+log mean = the series' level, drifting + a trend, a drift and a shock that all series share
            + weekday (or month) effects, shared and per series + features, shared and per series
+
+A slow series that sells in multiples is counted in those packs.
 """
 
 from collections.abc import Mapping
@@ -17,7 +19,8 @@ from bpsp_opt.model.distributions.continuous import Gamma, Normal, StudentT, Uni
 from bpsp_opt.model.distributions.counts import NegativeBinomial
 from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
-from bpsp_opt.templates.sales import RUN_CLASSES, Sales
+from bpsp_opt.templates.sales import Sales
+from bpsp_opt.templates.zeros import RUN_CLASSES
 
 MAX_HORIZON = 1000
 SHOCKED_CELLS = 50_000  # older periods go without a shock, so that their rows can be pooled
@@ -46,14 +49,10 @@ def demand_model(
         future + model.predict("next_shock", Normal(0, sales.scales.shock), (horizon, 1)),
     )
 
-    # Busier series vary less in proportion, by a power that the series share.
-    usual = (
-        model.latent("usual_dispersion", Normal(1.5, 1.5))
-        + model.latent("dispersion_slope", Normal(0.5, 0.3)) * sales.size
-    )
-    dispersion = model.derive(
-        "dispersion", np.exp(usual + model.latent("own_dispersion", Normal(0, 1.0), labels=sales.series))
-    )
+    # Busier series vary less in proportion: by the square root of their level, up to a point.
+    usual = model.latent("usual_dispersion", Normal(1.5, 1.5)) + 1.5 * np.tanh((model["level"] - sales.centre) / 3)
+    own = model.latent("own_dispersion", Normal(0, 1.4), labels=sales.series)
+    dispersion = model.derive("dispersion", np.exp(usual + own))
 
     def given(log_mean: Any) -> Any:
         return (
@@ -63,7 +62,7 @@ def demand_model(
         )
 
     coming = _observe(model, sales, given(past), given(future))
-    by_period = model.derive("demand_by_period", coming, labels=(range(1, horizon + 1), sales.series))
+    by_period = model.derive("demand_by_period", coming * sales.pack, labels=(range(1, horizon + 1), sales.series))
     model.derive("demand_by_series", by_period.T)
     model.derive("demand", by_period.sum(axis=0))
     return model
@@ -72,16 +71,18 @@ def demand_model(
 def _level(model: Model, sales: Sales) -> tuple[Any, Any]:
     """A random walk back from today, constant within spans that lengthen with age; and one forward."""
     scales, count = sales.scales, len(sales.series)
-    past = now = model.latent("level", StudentT(7, *sales.level_prior), labels=sales.series, start=sales.log_means)
+    usual = model.latent("usual_level", Normal(sales.centre, 0.5))
+    past = now = model.latent("level", StudentT(7, usual, sales.spread), labels=sales.series, start=sales.log_means)
+    trend = model.latent("trend", Normal(0, 0.25))  # a year
     if len(sales.gaps):
         sd = np.sqrt(sales.gaps)[:, None]
         steps = model.latent("drift", Normal(0, scales.drift * sd))
         steps = steps + model.latent("own_drift", Normal(0, scales.own_drift * sd), (len(sd), count))
-        past = now + np.vstack([np.zeros(count), steps.cumsum(axis=0)])[sales.span]
+        past = (now + np.vstack([np.zeros(count), steps.cumsum(axis=0)]) + trend * sales.years[:, None])[sales.span]
     sd = np.sqrt(sales.gaps_ahead)[:, None]
     steps = model.predict("next_drift", Normal(0, scales.drift * sd))
     steps = steps + model.predict("next_own_drift", Normal(0, scales.own_drift * sd), (len(sd), count))
-    return past, now + steps.cumsum(axis=0)[sales.span_ahead]
+    return past, (now + steps.cumsum(axis=0) + trend * sales.years_ahead[:, None])[sales.span_ahead]
 
 
 def _seasons(model: Model, sales: Sales) -> list[Any]:

@@ -10,10 +10,8 @@ from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
 from bpsp_opt.tables import refuse_cells
-from bpsp_opt.templates import prior_scales
+from bpsp_opt.templates import prior_scales, zeros
 
-MISSED = (2.0, 5.0, 12.0)  # sales that a run of zeros has missed, from which it counts as each class
-RUN_CLASSES = len(MISSED) + 2  # with no run, and not yet sold
 CLOSED = 20.0  # expected sales from which a period of nothing but zeros was a closed one
 
 
@@ -30,6 +28,10 @@ class Sales:
         self.censored = self._censored(kept, stockouts)
         self.are_counts = bool((np.nan_to_num(self.values) % 1 == 0).all())
         self._drop_closed_periods()
+        unlisted = zeros.before_launch(self.values)
+        self.values[unlisted], self.censored[unlisted] = np.nan, False
+        self.pack = zeros.packs(self.values) if self.are_counts else np.ones(len(self.series))
+        self.values /= self.pack
 
         is_dated = isinstance(dates, pd.DatetimeIndex)
         days = (dates[-1] - dates[0]).days / (len(dates) - 1) if is_dated and len(dates) > 1 else 1.0
@@ -45,8 +47,11 @@ class Sales:
         ages = (self.ahead - dates[-1]).days.to_numpy() / days if is_dated else np.arange(1.0, horizon + 1)
         self.span_ahead, ahead = _spans(np.rint(ages - ages[0]).astype(int), first)
         self.gaps, self.gaps_ahead = np.diff(centres), np.diff(ahead + ages[0], prepend=-centres[0])
+        # A trend fades once it has run on for as long as it was seen.
+        fading = self.periods * -np.expm1(-np.cumsum(self.gaps_ahead) / self.periods)
+        self.years, self.years_ahead = (centres[0] - centres) * days / 365, fading * days / 365
         self._set_levels()
-        self.run_class = _run_classes(uncensored, self.are_counts)
+        self.run_class = zeros.run_classes(uncensored)
         self.features = {
             name: _standardised(x, self.periods) for name, x in kept.features(features, self.ahead).items()
         }
@@ -83,18 +88,16 @@ class Sales:
             self.phase = (dates.month.to_numpy() - 1) * self.season // 12
 
     def _set_levels(self) -> None:
-        """`size` is each series' log mean against the others'; `level_prior` the centre and scale of them all."""
+        """Each series' log mean; and the centre and sd of those that sell, less what counting noise adds."""
         totals, counts = np.nansum(self.values, axis=0), np.sum(~np.isnan(self.values), axis=0)
         overall = totals.sum() / counts.sum() or 1 / counts.sum()
         floor = 0.5 if self.are_counts else 0.01 * np.min(totals[totals > 0], initial=overall)
-        logs = np.log((totals + floor) / np.maximum(counts, 1))
-        centre = float(np.mean(logs[counts > 0]))
-        self.log_means = np.where(counts > 0, logs, centre)
-        self.size = np.clip(self.log_means - centre, -3, 3)
-        self.level_prior = (
-            centre,
-            float(np.sqrt((np.sum((logs[counts > 0] - centre) ** 2) + 3) / (np.sum(counts > 0) + 2))),
-        )
+        logs, seen = np.log((totals + floor) / np.maximum(counts, 1)), (totals if totals.any() else counts) > 0
+        self.centre = float(np.mean(logs[seen]))
+        self.log_means = np.where(counts > 0, logs, self.centre)
+        noise = np.sum((np.nansum((self.values / totals) ** 2, axis=0) - 1 / counts)[totals > 0])
+        squares = np.sum((logs[seen] - self.centre) ** 2)
+        self.spread = float(np.sqrt((max(squares - noise, squares / 4) + 3) / (seen.sum() + 2)))
 
 
 def _spans(ages: Array, first: int) -> tuple[Array, Array]:
@@ -103,19 +106,6 @@ def _spans(ages: Array, first: int) -> tuple[Array, Array]:
         np.where(ages < first, 0, np.log2(np.maximum(ages // first, 1)).astype(int) + 1), return_inverse=True
     )[1]
     return span, np.bincount(span, ages) / np.bincount(span)
-
-
-def _run_classes(values: Array, are_counts: bool) -> Array:
-    """For each period and the next one: how surprising the run of zeros before it is, judged only by its past."""
-    classes = np.zeros((len(values) + 1, values.shape[1]), dtype=int)
-    total, seen, run, selling = np.zeros((4, values.shape[1]))
-    for t, row in enumerate(values, 1):
-        seen, total, selling = seen + ~np.isnan(row), total + np.nan_to_num(row), selling + (row > 0)
-        run = np.where(row > 0, 0, run + (row == 0))
-        # -log of the chance of a zero, from the share of earlier periods that sold
-        surprise = -run * np.log1p(-selling / (seen - run + 1))
-        classes[t] = np.where(selling > 0, np.searchsorted(MISSED, surprise), (RUN_CLASSES - 1) * (run > 2))
-    return classes
 
 
 def _standardised(values: Array, periods: int) -> tuple[Array, bool]:
