@@ -15,6 +15,7 @@ from bpsp_opt.model.density import Density
 
 DENSE = 256  # dimensions up to which everything is in the border
 MAX_BORDER, MAX_BLOCK = 600, 64
+FEW = 16  # a shorter axis is as likely to hold a regression's terms, which are not independent, as series
 Layout = tuple[Array, Array]
 
 
@@ -24,9 +25,10 @@ def _layout(density: Density) -> Layout:
     lengths = Counter[int]()
     for op, shape in density.free_shapes.items():
         lengths[shape[-1] if shape else 1] += len(spans[op])
-    series = max(lengths, key=lambda length: lengths[length] * (length > 1))
+    series = max(lengths, key=lambda n: (n >= FEW and density.dim - lengths[n] <= MAX_BORDER, lengths[n] * (n > 1)))
     blocked = [op for op, shape in density.free_shapes.items() if shape[-1:] == (series,)]
-    if density.dim <= DENSE or lengths[series] > MAX_BLOCK * series or (density.dim <= MAX_BORDER and len(blocked) < 2):
+    is_dense = density.dim <= (MAX_BORDER if len(blocked) < 2 or series < FEW else DENSE)
+    if is_dense or lengths[series] > MAX_BLOCK * series:
         blocked = []
     others = sorted((spans[op] for op in spans if op not in blocked), key=len)
     border = [own for own, total in zip(others, np.cumsum([len(own) for own in others])) if total <= MAX_BORDER]
