@@ -58,8 +58,8 @@ def arrival_model(history: pd.DataFrame) -> Model:
 
     # How much of each wave a day has is a shock plus a random walk back from today. Along the walk's principal
     # axes those are independent, so the walk needs no latents of its own.
-    shock = model.latent("shock_sd", LogNormal(np.log(by_wave(0.06, 0.025)), 0.6))
-    drift = model.latent("drift_sd", LogNormal(np.log(by_wave(0.02, 0.008)), 0.7))
+    shock = model.latent("shock_sd", LogNormal(np.log(by_wave(0.04, 0.018)), 0.6))
+    drift = model.latent("drift_sd", LogNormal(np.log(by_wave(0.02, 0.004)), 0.7))
     age = np.arange(days, 0, -1.0)
     variances, axes = np.linalg.eigh(np.minimum.outer(age, age))
     spread = np.sqrt(shock**2 + drift**2 * variances[:, None])
@@ -68,7 +68,7 @@ def arrival_model(history: pd.DataFrame) -> Model:
 
     # 1 / the wobble's variance. The ends of a day are often far less steady than its middle.
     overall = model.latent("usual_steadiness", Normal(by_wave(np.log(200), 0), by_wave(2, 1)))
-    steadiness = np.exp(overall @ waves + model.latent("own_steadiness", Normal(0, 0.7), count))
+    steadiness = np.exp(overall @ waves + model.latent("own_steadiness", Normal(0, 0.3), count))
     model.observe("calls", NegativeBinomial(np.exp(past), steadiness), calls)
     variance = np.log1p(1 / steadiness)  # a lognormal with the gamma's two moments is many times cheaper to draw
     wobble = model.predict("wobble", Normal(-variance / 2, np.sqrt(variance)))

@@ -23,7 +23,6 @@ from bpsp_opt.templates.sales import Sales
 from bpsp_opt.templates.zeros import RUN_CLASSES
 
 MAX_HORIZON = 1000
-SHOCKED_CELLS = 50_000  # older periods go without a shock, so that their rows can be pooled
 
 
 def demand_model(
@@ -42,7 +41,8 @@ def demand_model(
     sales = Sales(history, whole_number("horizon", horizon, most=MAX_HORIZON), features, stockouts)
     model = Model()
     past, future = _level(model, sales)
-    for effect in (*_seasons(model, sales), *_features(model, sales)):
+    trend = model.latent("trend", Normal(0, 0.25)) * sales.years[:, None]
+    for effect in (trend, *_seasons(model, sales), *_features(model, sales)):
         past, future = past + effect[: sales.periods], future + effect[sales.periods :]
     past, future = (
         past + _past_shocks(model, sales),
@@ -73,16 +73,15 @@ def _level(model: Model, sales: Sales) -> tuple[Any, Any]:
     scales, count = sales.scales, len(sales.series)
     usual = model.latent("usual_level", Normal(sales.centre, 0.5))
     past = now = model.latent("level", StudentT(7, usual, sales.spread), labels=sales.series, start=sales.log_means)
-    trend = model.latent("trend", Normal(0, 0.25))  # a year
     if len(sales.gaps):
         sd = np.sqrt(sales.gaps)[:, None]
         steps = model.latent("drift", Normal(0, scales.drift * sd))
         steps = steps + model.latent("own_drift", Normal(0, scales.own_drift * sd), (len(sd), count))
-        past = (now + np.vstack([np.zeros(count), steps.cumsum(axis=0)]) + trend * sales.years[:, None])[sales.span]
+        past = now + np.vstack([np.zeros(count), steps.cumsum(axis=0)])[sales.span]
     sd = np.sqrt(sales.gaps_ahead)[:, None]
     steps = model.predict("next_drift", Normal(0, scales.drift * sd))
     steps = steps + model.predict("next_own_drift", Normal(0, scales.own_drift * sd), (len(sd), count))
-    return past, (now + steps.cumsum(axis=0) + trend * sales.years_ahead[:, None])[sales.span_ahead]
+    return past, now + steps.cumsum(axis=0)[sales.span_ahead]
 
 
 def _seasons(model: Model, sales: Sales) -> list[Any]:
@@ -110,7 +109,7 @@ def _features(model: Model, sales: Sales) -> list[Any]:
 
 def _past_shocks(model: Model, sales: Sales) -> Any:
     """Heavy-tailed, so that one odd day does not move the level."""
-    recent = min(sales.periods, max(14, SHOCKED_CELLS // len(sales.series)))
+    recent = sales.recent
     shocks = model.latent("shock", StudentT(5, 0, sales.scales.shock), (recent, 1))
     return np.vstack([np.zeros((1, 1)), shocks])[np.maximum(np.arange(sales.periods) - (sales.periods - recent) + 1, 0)]
 

@@ -12,6 +12,7 @@ from bpsp_opt.history import History
 from bpsp_opt.tables import refuse_cells
 from bpsp_opt.templates import prior_scales, zeros
 
+RECENT_CELLS = 50_000  # older periods have no shock, and their span's trend, so that their rows can be pooled
 CLOSED = 20.0  # expected sales from which a period of nothing but zeros was a closed one
 
 
@@ -47,9 +48,10 @@ class Sales:
         ages = (self.ahead - dates[-1]).days.to_numpy() / days if is_dated else np.arange(1.0, horizon + 1)
         self.span_ahead, ahead = _spans(np.rint(ages - ages[0]).astype(int), first)
         self.gaps, self.gaps_ahead = np.diff(centres), np.diff(ahead + ages[0], prepend=-centres[0])
-        # A trend fades once it has run on for as long as it was seen.
-        fading = self.periods * -np.expm1(-np.cumsum(self.gaps_ahead) / self.periods)
-        self.years, self.years_ahead = (centres[0] - centres) * days / 365, fading * days / 365
+        self.recent = min(self.periods, max(14, RECENT_CELLS // len(self.series)))
+        back = np.arange(self.periods)[::-1]
+        fading = self.periods * -np.expm1(-ages / self.periods)  # a trend runs on for about as long as it was seen
+        self.years = np.append(-np.where(back < self.recent, back, centres[self.span]), fading) * days / 365
         self._set_levels()
         self.run_class = zeros.run_classes(uncensored)
         self.features = {

@@ -15,7 +15,7 @@ def before_launch(values: Array) -> Array:
     leading = is_zero & (np.cumsum(values > 0, axis=0) == 0) & (selling > 0)
     run = leading.sum(axis=0)
     gap = (is_zero.sum(axis=0) - run + 1) / np.maximum(selling, 1)
-    return leading & (run * np.log1p(1 / gap) > SURPRISING) & (np.cumsum(leading, axis=0) <= run - 2 * gap)
+    return leading & (run * np.log1p(1 / gap) > SURPRISING) & (np.cumsum(leading, axis=0) <= run - np.rint(2 * gap))
 
 
 def packs(counts: Array) -> Array:

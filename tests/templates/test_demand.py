@@ -171,3 +171,34 @@ def test_arrivals_cover_their_own_kind_of_truth():
     assert list(scenarios.labels["rate"][0]) == list(calls.columns)
     np.testing.assert_allclose(scenarios["rate"].mean(axis=0), expected[-1], rtol=0.1)
     assert np.log(scenarios["arrivals"].sum(axis=1)).std() == pytest.approx(0.08 * stats.t.std(20), rel=0.35)
+
+
+def test_zeros_before_a_launch_are_not_demand():
+    launched = SALES.assign(new=np.where(np.arange(56) < 48, 0, SALES["b c"]))
+    unlisted = SALES.assign(new=np.where(np.arange(56) < 48, np.nan, SALES["b c"]))
+    pd.testing.assert_series_equal(mean_demand(launched), mean_demand(unlisted))
+
+
+def test_a_slow_series_sells_in_its_packs():
+    slow = pd.DataFrame(np.random.default_rng(0).poisson(0.4, (56, 4)), DATES[:-1])
+    packed, single = (bp.fit(bp.demand_model(t)).scenarios(256)["demand"] for t in (slow * [1, 6, 1, 250], slow))
+    np.testing.assert_array_equal(packed, single * [1, 6, 1, 250])
+
+
+def test_a_shared_trend_is_carried_forward_and_then_fades():
+    months = pd.date_range("2020", periods=37, freq="MS")
+    mean = 50 * np.exp(0.03 * np.arange(37))[:, None] * np.ones(20)
+    sales = pd.DataFrame(np.random.default_rng(0).poisson(mean), months).iloc[:-1]
+    ahead = bp.fit(bp.demand_model(sales, horizon=240)).scenarios(256)["demand_by_period"]
+    median = np.median(ahead.mean(axis=2), axis=0)
+    assert median[0] == pytest.approx(mean[-1, 0], rel=0.05)
+    assert 1.15 < median[12] / median[0] < 1.5 and median[-1] / median[0] < 4
+
+
+def test_the_exact_posterior_of_two_months_of_arrivals():
+    rng, profile = np.random.default_rng(0), 300 + 1200 * np.sin(np.linspace(0, 3, 28)) ** 2
+    calls = pd.DataFrame(
+        rng.poisson(profile * rng.lognormal(0, 0.05, (40, 1))), pd.bdate_range("2025-03-03", periods=40)
+    )
+    rate = bp.fit(bp.arrival_model(calls)).refine().scenarios(512)["rate"]
+    np.testing.assert_allclose(rate.mean(axis=0), profile, rtol=0.08)
