@@ -79,10 +79,8 @@ def compare(
         decisions = _usual_decisions(problem, job, source, seed)
     if not isinstance(decisions, Mapping) or not decisions:
         raise ModelError("`decisions` must be a dict from names to results or decisions.")
-    assessments = {
-        name: assess(job, checked_decision(job, d), batches_of(job, source, None, seed))
-        for name, d in decisions.items()
-    }
+    batches = list(batches_of(job, source, None, seed))
+    assessments = {name: assess(job, checked_decision(job, d), batches) for name, d in decisions.items()}
     best = min(assessments.values(), key=lambda each: (not each.constraints["met"].all(), each.replicates.mean()))
     rows = {}
     for name, each in assessments.items():

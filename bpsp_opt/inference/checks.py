@@ -81,12 +81,12 @@ def _simulated(density: Density, seen: Data, z: Array, rng: np.random.Generator)
     distribution, data = seen.distribution, seen.values
     values, _ = density.evaluate(z[None], in_order(distribution.parameters))
     parameters = distribution.aligned((values[op] for op in distribution.parameters), data.ndim)
-    u = np.clip(rng.random((3, *data.shape)), EDGE, 1 - EDGE)
+    u = np.clip(rng.random((2 + seen.censored.any(), *data.shape)), EDGE, 1 - EDGE)
     if seen.censored.any():
         beyond = np.where(certain(distribution, data), 1, np.exp(distribution.log_survival(data, *parameters)))
         u[0] = np.clip(1 - u[0] * np.nan_to_num(beyond, nan=1.0), EDGE, 1 - EDGE)
-    filled, first, second = np.where(np.isnan(data), np.nan, distribution.quantile(u, *parameters))
-    return np.where(seen.censored, np.maximum(filled, data), data), first, second
+    drawn = np.where(np.isnan(data), np.nan, distribution.quantile(u, *parameters))
+    return np.where(seen.censored, np.maximum(drawn[0], data), data), drawn[-2], drawn[-1]
 
 
 @quietly

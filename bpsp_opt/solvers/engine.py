@@ -156,29 +156,32 @@ class Engine:
         has_cones = self.settings.solver is None and not (form.integer.any() or form.nonlinear or form.sos)
         has_rows = not len(form.quadratic) and (is_cvar or has_cones)  # the measure can be written into the form
         is_large = count * max(self.entries, 1) > SMALL / 4
-        if not has_rows or (
-            is_large and coupling is None and self.routes[0] in ("separable", "cutting planes")[: 2 - is_cvar]
-        ):
+        decomposes = self.routes[0] in ("separable", "cutting planes")[: 2 - is_cvar]
+        # With many decisions, CVaR has so many ties that only a linear program finds its last digits.
+        has_ties = is_cvar and self.settings.proves and risk_routes.suits_ascent(self)
+        if not has_rows or (is_large and coupling is None and decomposes and not has_ties):
             solution = risk_routes.by_cuts(measure, self, start, coupling)
             if solution.status != "unbounded" or not has_rows:  # the mean can be unbounded where the risk is not
                 return solution
-        tiling, [flat] = extensive.program(self.structure, [measure.average], coupling)
+        is_tail = is_cvar and measure.risk.weight == 1 and coupling is None and self.evaluator.always_feasible  # type: ignore[attr-defined]
 
         def solve(rows: Array = None) -> Solution:
-            answer = backend.solve(risk_routes.with_risk(flat, tiling, measure, rows), self.settings, self.native)
+            own = measure
+            if rows is not None and is_tail:  # the other scenarios then need no recourse
+                own, rows = replace(measure, average=measure.average.only(rows)), None
+            tiling, [flat] = extensive.program(self.structure, [own.average], coupling)
+            answer = backend.solve(risk_routes.with_risk(flat, tiling, own, rows), self.settings, self.native)
             return self.in_user_units(extensive.solution_of(self.structure, answer))
 
-        if is_cvar and is_large and not self.structure.count and measure.groups is None:
-            start = (
-                self.minimise_risk(replace(measure, average=measure.average.thinned(512)), None, coupling).x
-                if start is None
-                else start
-            )
-            if (
-                start is not None
-                and (solution := risk_routes.by_tail(measure, start, solve, self.losses)).status != "unbounded"
-            ):
-                return solution
+        if is_cvar and is_large and (not self.structure.count or (has_ties and is_tail)) and measure.groups is None:
+            if has_ties:
+                start = risk_routes.ascend(measure, self, measure.average, 2 / count)[0].x
+            elif start is None:
+                start = self.minimise_risk(replace(measure, average=measure.average.thinned(512)), None, coupling).x
+            if start is not None:
+                solution = risk_routes.by_tail(measure, start, solve, self.losses)
+                if solution.status != "unbounded":
+                    return solution
         try:
             return solve()
         except SolverError:

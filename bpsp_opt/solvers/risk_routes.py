@@ -19,6 +19,7 @@ from bpsp_opt.solvers.scaling import cost_unit
 from bpsp_opt.solvers.tiling import Tiling
 
 MAX_ROUNDS = 400
+MANY_DECISIONS = 40  # from which cuts come in their hundreds, each adding a whole sample to the program
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,69 @@ def by_cuts(measure: Measure, engine: Any, start: Array, coupling: Coupling | No
     cuts, form = [measure.average], engine.original
     if start is not None and np.isfinite(losses := engine.losses(start, measure.average.sample)).all():
         cuts = [measure.cut(losses)]
+    relaxation, settings = engine, engine.settings
     if form.integer.any() and not form.integer[form.decisions :].any():  # most cuts are found far sooner without
         relaxation = engine.of(replace(form, integer=np.zeros_like(form.integer)))
+    if suits_ascent(relaxation):
+        # A sample is solved no more finely than it stands for its distribution.
+        gap = settings.gap if settings.proves else max(50 * settings.gap, 2 / len(measure.average.sample))
+        solution, mixed, allowed = ascend(
+            measure, relaxation, cuts[0] if isinstance(measure.risk, CVaR) else measure.average, gap
+        )
+        if relaxation is not engine and solution.x is not None:
+            solution = _judged(measure, engine, engine.minimise([mixed]), mixed)
+        if solution.x is None or solution.status == "time_limit" or solution.gap <= 2 * allowed:
+            return solution
+        cuts, start = [mixed], solution.x
+    elif relaxation is not engine:
         cuts = _cut(measure, relaxation, cuts, start, 1e-2)[1]
-    return _cut(measure, engine, cuts, start, engine.settings.gap * (1 if engine.settings.proves else 10))[0]
+    return _cut(measure, engine, cuts, start, settings.gap * (1 if settings.proves else 10))[0]
+
+
+def suits_ascent(engine: Any) -> bool:
+    """It takes many quick solves, and mixes of their decisions must be feasible."""
+    form = engine.form
+    is_convex = not (form.integer.any() or form.sos or form.nonlinear)
+    return is_convex and engine.routes[0] == "separable" and form.decisions > MANY_DECISIONS
+
+
+def _judged(measure: Measure, engine: Any, solution: Solution, cut: Average) -> Solution:
+    """The minimiser of a cut, with its gap as a minimiser of the measure."""
+    if solution.x is None:
+        return solution
+    losses = engine.losses(solution.x, cut.sample)
+    return replace(solution, gap=solution.gap + measure.of(losses) - cut.of(losses))
+
+
+def ascend(measure: Measure, engine: Any, mixed: Average, gap: float) -> tuple[Solution, Average, float]:
+    """Raise the lower bound by mixing each step's worst case into one average, so that the program never grows.
+
+    CVaR's weights are mixed, as by Frank and Wolfe. A smooth measure's come from mixed losses, as in mirror ascent.
+    Gives the best decision, the best mix, and the gap that `gap` spreads of the loss allow.
+    """
+    best, least, bound, highest, allowed = Solution("time_limit"), np.inf, -np.inf, mixed, 0.0
+    share, blend, past = 1.0, 0.0, 0.0
+    with progress("Risk weights") as step:
+        for count in range(1, MAX_ROUNDS):
+            solution = engine.minimise([mixed])
+            if solution.status != "optimal":
+                return solution if best.x is None else replace(best, status="time_limit"), highest, allowed
+            losses, spread = engine.losses_and_spread(solution.x, mixed.sample, measure.average.weights)
+            blend = blend + 2 / (count + 1) * (solution.x - blend)
+            for x, value in (solution.x, measure.of(losses)), (blend, measure.of(engine.losses(blend, mixed.sample))):
+                best, least = (replace(solution, x=x), value) if value < least else (best, least)
+            if has_risen := mixed.of(losses) > bound:
+                bound, highest, origin, target = mixed.of(losses), mixed, past, losses
+            if least - bound <= (allowed := gap * spread + 1e-12 * abs(least)):
+                break
+            if isinstance(measure.risk, CVaR):
+                cut = measure.cut(losses)
+                mixed = Average(mixed.sample, mixed.weights + 2 / (count + 1) * (cut.weights - mixed.weights))
+            else:
+                share = min(1.0, 1.3 * share) if has_risen else share / 2
+                mixed = measure.cut(past := origin + share * (target - origin))
+            step()
+    return replace(best, gap=max(0.0, least - bound)), highest, allowed
 
 
 def _cut(

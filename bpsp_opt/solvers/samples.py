@@ -47,6 +47,9 @@ class Average:
         sample, codes = self.sample.distinct
         return Average(sample, np.bincount(codes, self.weights, len(sample)), self.constant)
 
+    def only(self, scenarios: Array) -> "Average":
+        return Average(Sample(self.sample.features[:, scenarios]), self.weights[scenarios], self.constant)
+
     def thinned(self, count: int, seed: int = 0) -> "Average":
         """About `count` equally weighted scenarios, spread by weight."""
         levels = (np.arange(count) + np.random.default_rng(seed).random(count)) / count

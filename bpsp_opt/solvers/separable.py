@@ -13,7 +13,7 @@ from scipy import sparse
 from bpsp_opt.arrays import Array, first_of_each, group_codes
 from bpsp_opt.program.flat import Flat, Status, resized
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL
-from bpsp_opt.solvers import backend, extensive
+from bpsp_opt.solvers import backend, extensive, sifting
 from bpsp_opt.solvers.kinks import Kinks, Partition, envelope
 from bpsp_opt.solvers.samples import FEASIBILITY, Average, Settings, Solution
 from bpsp_opt.solvers.small_blocks import SmallBlocks
@@ -133,12 +133,12 @@ class Separable:
             functions.append(average.notes[self])
         objectives = first_stage_objectives(self.structure, averages)
         relaxing = bool(objectives[0].integer.any())  # refine on the relaxation first: it is far cheaper
-        best = Solution("time_limit")
+        best, duals = Solution("time_limit"), None
         while True:
             flat = self._program(objectives, functions, settings)
             flat = replace(flat, integer=flat.integer & (not relaxing))
-            answer = backend.solve(flat, settings, native, presolve="off")
-            solution = extensive.solution_of(self.structure, answer)
+            answer = sifting.solve(flat, duals, lambda own: backend.solve(own, settings, native, presolve="off"))
+            solution, duals = extensive.solution_of(self.structure, answer), answer.duals
             if solution.x is None:
                 return best if solution.status == "time_limit" else solution
             best = best if relaxing else replace(solution, status="time_limit", gap=np.inf)

@@ -1,5 +1,6 @@
 """Pyomo models as people write them, and the traps that give a wrong answer with no error."""
 
+import gc
 import shutil
 
 import numpy as np
@@ -263,3 +264,10 @@ def test_mistakes():
     m.unset, m.y.domain = 0, pyo.RangeSet(0, 10, 5)
     with pytest.raises(bp.ModelError, match="domain of 'y'"):
         solve(m)
+
+
+def test_a_result_outlives_its_problem():
+    result = bp.solve(cases.products("pyomo", [1], [4], [1], 100), bp.Scenarios({"demand": [[3.0], [5.0]]}))
+    gc.collect()
+    result.load(0)
+    assert [var.value for var in result.job.reading.columns] == [5, 2, 0]

@@ -23,6 +23,8 @@ class ScenarioCreator:
             from mpisppy.utils.sputils import attach_root_node
         except ImportError:
             raise SolverError("mpi-sppy is not installed. Run: pip install mpi-sppy") from None
+        except RuntimeError as error:
+            raise SolverError("mpi-sppy cannot load MPI. Install an MPI library, or uninstall mpi4py.") from error
         if name not in self._numbers:
             raise DataError(f"There is no scenario {name!r}. Pass the creator's `.names` to mpi-sppy.")
         number, model = self._numbers[name], self._model.clone()

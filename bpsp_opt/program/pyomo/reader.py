@@ -207,6 +207,7 @@ class PyomoReading(Reading):
     @quietly
     def __init__(self, model: Any, decide: list[Any], recourse: list[Any] | None, uncertain: dict[str, Any]) -> None:
         components.check_model(model)
+        self._model = model  # its variables hold it only weakly, and a result may outlive its problem
         first, second = _stages(model, decide, recourse)
         bindings, self.entries = components.parameters(model, uncertain)
         components.check_disjunctions(model, {id(entry) for entry in self.entries})
