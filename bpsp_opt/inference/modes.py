@@ -18,7 +18,7 @@ from bpsp_opt.sampling import uniforms
 NEGLIGIBLE = 12.0  # nats below the best mode
 PATH = np.linspace(0, 1, 25)[:, None, None]
 LINE_WORK = 1 << 21
-MONOTONE = ("add", "subtract", "negative", "divide", "exp", "log", "log1p", "expit", "sqrt", "where")
+MONOTONE = ("add", "subtract", "negative", "divide", "exp", "log", "log1p", "expit", "tanh", "sqrt", "where")
 
 
 @quietly

@@ -41,13 +41,11 @@ def demand_model(
     sales = Sales(history, whole_number("horizon", horizon, most=MAX_HORIZON), features, stockouts)
     model = Model()
     past, future = _level(model, sales)
-    trend = model.latent("trend", Normal(0, 0.25)) * sales.years[:, None]
-    for effect in (trend, *_seasons(model, sales), *_features(model, sales)):
+    for effect in (*_seasons(model, sales), *_features(model, sales)):
         past, future = past + effect[: sales.periods], future + effect[sales.periods :]
-    past, future = (
-        past + _past_shocks(model, sales),
-        future + model.predict("next_shock", Normal(0, sales.scales.shock), (horizon, 1)),
-    )
+    trend = model.latent("trend", Normal(0, 0.25)) * sales.years[:, None]
+    past += trend[: sales.periods] + _past_shocks(model, sales)
+    future += trend[sales.periods :] + model.predict("next_shock", Normal(0, sales.scales.shock), (horizon, 1))
 
     # Busier series vary less in proportion: by the square root of their level, up to a point.
     usual = model.latent("usual_dispersion", Normal(1.5, 1.5)) + 1.5 * np.tanh((model["level"] - sales.centre) / 3)
