@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import timeit
+from functools import partial
 from importlib import import_module
 from os import cpu_count
 from pathlib import Path
@@ -40,11 +41,19 @@ def header(title, *cells):
     row(*["---"] * len(cells))
 
 
-def ours(name, table, interface, method):
-    """The median of three runs, if they are short."""
-    runs = [run(name, table, "ours", interface, method)]
-    runs += [run(name, table, "ours", interface, method) for _ in range(2 * (runs[0].seconds < 3))]
-    return sorted(runs, key=lambda each: each.seconds)[len(runs) // 2]
+def typical(first, again, key=lambda each: each.seconds, count=3):
+    """The median of `count` runs, if they are short."""
+    runs = [first, *(again() for _ in range((count - 1) * (first.seconds < 3)))]
+    return sorted(runs, key=key)[len(runs) // 2]
+
+
+def ours(name, table, interface, method, **options):
+    again = partial(run, name, table, "ours", interface, method)
+    return typical(again(), again, **options)
+
+
+def solving(each):
+    return each.stages["fit"] + each.stages["solve"] if each.stages else each.seconds
 
 
 def fastest(name, table, choices, limit):
@@ -116,21 +125,20 @@ def same_scenarios(judges, limit, known):
         if name in SAME_SCENARIOS:
             table = {**judge.table, "scenarios": judge.values[: SAME_SCENARIOS[name]].astype(float)}
             solvers = SOLVERS.get(name, ["CLARABEL", "HIGHS"]) + ["mpi-sppy"] * (name != "portfolio")
-            mine, peer = (
-                ours(name, table, "cvxpy", "given"),
-                fastest(name, table, [("given", s, 0) for s in solvers], limit),
-            )
+            mine = ours(name, table, "cvxpy", "given", key=solving, count=15)
+            peer = fastest(name, table, [("given", s, 0) for s in solvers], limit)
+            peer = typical(peer, partial(run, name, table, "peer", *peer.label.split()), solving, 15)
         elif name in known:
             table, (mine, peer) = judge.table, known[name]
         else:
             continue
-        seconds, peer_seconds = mine.stages["fit"] + mine.stages["solve"], peer.stages.get("solve", peer.seconds)
+        seconds, peer_seconds = solving(mine), solving(peer)
         row(
             name,
             str(len(table["scenarios"])),
             f"{seconds:.3f} s",
             peer.label.split()[1],
-            f"{peer_seconds:.2f} s",
+            f"{peer_seconds:.3f} s",
             ratio(peer, seconds, peer_seconds),
         )
 

@@ -92,7 +92,7 @@ class Judge:
             for draws in 2 ** np.arange(4, 16):
                 samples = (
                     self.values[rng.integers(len(self.values), size=draws)]
-                    for _ in range(16 if self.values[0].size < 20 else 2)
+                    for _ in range(16 if self.values[0].size < 20 or self.name == "staffing" else 2)
                 )
                 results = (bp.solve(self.problem, bp.Scenarios({self.job.NAME: sample})) for sample in samples)
                 regrets = [self.regret(np.concatenate([np.ravel(x) for x in r.decision.values()])) for r in results]
