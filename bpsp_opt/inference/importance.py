@@ -1,5 +1,7 @@
 """Importance sampling of the posterior, with Pareto smoothing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
@@ -13,10 +15,12 @@ def affordable(density: Density, most: int = 4096, budget: int = 1 << 25) -> int
 
 
 @quietly
-def log_ratios(density: Density, q: Family, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Draws from q, and log(joint density / q) at each."""
-    z = q.draw(q.noise(uniforms(n, q.width, rng)))
-    ratios = density(z) - q.log_density(z)
+def log_ratios(
+    density: Density, proposals: Sequence[Family], n: int, rng: np.random.Generator, sets: int = 1
+) -> tuple[Array, Array]:
+    """Independent `sets` of `n` draws from each proposal, and log(joint density / the proposals' sum) at each."""
+    z = np.concatenate([q.draw(q.noise(uniforms(n, q.width, rng))) for _ in range(sets) for q in proposals])
+    ratios = density(z) - np.logaddexp.reduce([q.log_density(z) for q in proposals])
     return z, np.where(np.isnan(ratios), -np.inf, ratios)
 
 

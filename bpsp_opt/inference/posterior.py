@@ -108,7 +108,7 @@ class Posterior(Portable):
         if not isinstance(self.belief, Parametric):
             return None
         density = self.belief.density
-        return importance.log_ratios(density, self.belief.q, importance.affordable(density), generator(0, 1))[1]
+        return importance.log_ratios(density, [self.belief.q], importance.affordable(density), generator(0, 1))[1]
 
     @property
     def elbo(self) -> float:

@@ -1,7 +1,7 @@
 """The posterior itself: by importance weights where they are reliable, and otherwise by HMC."""
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, softmax
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import Error
@@ -11,7 +11,6 @@ from bpsp_opt.inference.chains import Chains
 from bpsp_opt.inference.families import Family, FullRank, MeanField, StudentT
 from bpsp_opt.inference.modes import other_modes
 from bpsp_opt.model.density import Density
-from bpsp_opt.sampling import uniforms
 
 SETS = 16  # independent lattices, so that the draws' own error can be measured
 RELIABLE_KHAT = 0.5
@@ -40,28 +39,19 @@ def _full_rank(density: Density, q: Family, rng: np.random.Generator) -> Family:
         return q
 
 
-def _log_ratios(
-    density: Density, proposals: list[StudentT], sets: int, each: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    z = np.concatenate([q.draw(q.noise(uniforms(each, q.dim, rng))) for _ in range(sets) for q in proposals])
-    ratios = density(z) - np.logaddexp.reduce([q.log_density(z) for q in proposals])
-    ratios = np.where(np.isnan(ratios), -np.inf, ratios)
-    return z, ratios - ratios.max()
-
-
 @quietly
 def _weighted(density: Density, modes: list[FullRank], rng: np.random.Generator) -> Particles | None:
     """The proposal has Student tails: q's own are too light for the weights to have a variance."""
     proposals = [StudentT(q.mean, q.factor, df=4 + 2 * q.dim) for q in modes]
-    pilot = np.exp(_log_ratios(density, proposals, 1, 256, rng)[1])
+    pilot = softmax(importance.log_ratios(density, proposals, 256, rng)[1])
     if not pilot.sum() ** 2 > len(pilot) * (pilot @ pilot) / 8 / len(modes):
         return None
     each = max(
         2,
         importance.affordable(density, power_of_two(2**18 / density.dim, 4096, 1 << 15), 1 << 26) // SETS // len(modes),
     )
-    z, ratios = _log_ratios(density, proposals, SETS, each, rng)
-    weights = np.exp(ratios) / np.exp(ratios).sum()
+    z, ratios = importance.log_ratios(density, proposals, each, rng, SETS)
+    weights = softmax(ratios)
     if not 1 / (weights @ weights) > max(LEAST_SIZE, len(z) / 8 / len(modes)):
         return None
     if weights.max() * len(z) > 10 * len(modes):  # evidently bounded weights need no smoothing

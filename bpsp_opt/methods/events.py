@@ -94,6 +94,9 @@ class Relaxed:
             terms = Triplets(form.matrix.row, form.matrix.column, form.matrix.value.times(signs[form.matrix.row]))
             self.form = replace(form, matrix=terms, rhs=form.rhs.times(signs), sense=form.sense * signs)
         self.has_recourse = np.bincount(form.matrix.row, form.matrix.column >= form.decisions, form.shape[0]) > 0
+        # The mean of a row without recourse is a plain row. Any other that holds on average ties scenarios together.
+        self.means = np.array([r for r, tail in self.tails.items() if not (tail or self.has_recourse[r])], dtype=int)
+        self.ties = len(self.means) < len(self.tails)
 
     def __bool__(self) -> bool:
         return bool(self.events or self.tails)
@@ -101,9 +104,18 @@ class Relaxed:
     def terms(self, rows: Array) -> Triplets:
         return self.form.matrix.renumbered(numbering(rows, self.form.shape[0]), np.arange(self.form.shape[1]))
 
+    def with_means(self, form: Form, average: Average) -> Form:
+        terms, rhs = self.terms(self.means), self.form.rhs[self.means]
+        left, right = (
+            Entries.certain(side.weighted(average.sample.features, average.weights), form.features)
+            for side in (terms.value, rhs)
+        )
+        terms = replace(terms, value=left).where(left.base != 0)
+        return form.with_rows([self.form.row_names[i] for i in self.means], terms, self.form.sense[self.means], right)
+
     def with_averages(self, form: Form) -> tuple[Form, Array]:
-        """`form`, which extends `base`, with the rows that hold on average; and those rows' numbers in it."""
-        plain = np.array([row for row, tail in self.tails.items() if not tail], dtype=int)
+        """`form`, which extends `base`, with the rows that tie scenarios together; and those rows' numbers in it."""
+        plain = np.array([row for row, tail in self.tails.items() if not tail and self.has_recourse[row]], dtype=int)
         averaged = list(range(form.shape[0], form.shape[0] + len(plain)))
         if plain.size:
             form = form.with_rows(
@@ -185,19 +197,15 @@ class Service:
     def outcome(self, x: Array, average: Average, losses: Array) -> tuple[Array, pd.DataFrame]:
         """The losses with the relaxed rows honoured, and a row of target and achieved for each."""
         rows: dict[str, Any] = {}
-        if self.relaxed.tails and np.isfinite(losses).all():
+        relaxed, is_feasible = self.relaxed, np.isfinite(losses).all()
+        if relaxed.means.size and is_feasible:
+            sides = relaxed.terms(relaxed.means).times(x, len(relaxed.means)), relaxed.form.rhs[relaxed.means]
+            left, right = (side.weighted(average.sample.features, average.weights) for side in sides)
+            rows.update(_achieved(relaxed.form, relaxed.means, left, right))
+        if relaxed.ties and is_feasible:
             engine, averaged = self._joint
             losses, left, right = engine.jointly(x, average, averaged)
-            for row, achieved, target in zip(averaged, left, right):
-                # Show a row as a planner writes it, not negated into >=.
-                terms, sense = engine.original.matrix, engine.original.sense[row]
-                sign = -1 if (terms.value.base[terms.row == row] <= 0).all() else 1
-                room = achieved - target if sense else -abs(achieved - target)
-                rows[str(engine.original.row_names[row])] = (
-                    sign * target + 0.0,
-                    sign * achieved + 0.0,
-                    room + 1e-6 * (1 + abs(target)),
-                )
+            rows.update(_achieved(engine.original, averaged, left, right))
         if self.relaxed.events:
             shares, extra = self.shares(x, average)
             losses = losses + extra
@@ -205,3 +213,12 @@ class Service:
                 {e.name: (e.level, share, share - e.level + 1e-9) for e, share in zip(self.relaxed.events, shares)}
             )
         return losses, pd.DataFrame(list(rows.values()), list(rows), ["target", "achieved", "room"], dtype=float)
+
+
+def _achieved(form: Form, rows: Array, left: Array, right: Array) -> dict[str, tuple[float, ...]]:
+    """Each row's target, what it achieved and its room, as a planner writes the row: not negated into >=."""
+    terms = form.matrix
+    is_positive = terms.value.at(np.ones((form.features, 1)))[:, 0] > 0
+    sign = np.where(np.bincount(terms.row, is_positive, form.shape[0])[rows] > 0, 1, -1)
+    room = np.where(form.sense[rows] == EQUAL, -np.abs(left - right), left - right) + 1e-6 * (1 + np.abs(right))
+    return dict(zip((str(form.row_names[row]) for row in rows), zip(sign * right + 0.0, sign * left + 0.0, room)))

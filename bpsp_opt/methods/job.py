@@ -16,7 +16,7 @@ from bpsp_opt.methods.events import Relaxed, Service
 from bpsp_opt.methods.levels import Levels, Limits
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.solvers import diagnosis
+from bpsp_opt.solvers import diagnosis, risk
 from bpsp_opt.solvers.engine import Engine
 from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
@@ -128,7 +128,7 @@ class Job:
                 return self._in_own_terms(limits.engine.minimise([average], start, coupling=limits.coupling))
             groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
             return self._in_own_terms(
-                limits.engine.minimise_risk(Measure(self.risk, average, groups), start, limits.coupling)
+                risk.minimise(limits.engine, Measure(self.risk, average, groups), start, limits.coupling)
             )
 
         if not self.relaxed:
@@ -176,7 +176,11 @@ class Job:
                 limits = levels.limits(few, levels.allowances)
                 limits.engine.settings = engine.settings
                 solution = self._in_own_terms(limits.engine.minimise([few], coupling=limits.coupling))
-                is_sound = solution.x is not None and limits.coupling is None and levels.hold_at(solution.x)
+                is_sound = (
+                    solution.x is not None
+                    and not (limits.coupling or self.relaxed.tails)
+                    and levels.hold_at(solution.x)
+                )
                 return Solution("time_limit", solution.x if is_sound else None, gap=np.inf)
             return Solution("time_limit", engine.minimise([few]).x, gap=np.inf)
         except SolverError:

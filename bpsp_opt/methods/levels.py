@@ -45,6 +45,8 @@ class Levels:
         for part, level, allowance in zip(self.parts, np.minimum(self.targets, cap), allowances):
             part.add(builder, level, allowance)
         form, averaged = self.service.relaxed.with_averages(builder.form)
+        if self.service.relaxed.means.size:
+            form = self.service.relaxed.with_means(form, average)
         rows = np.array([*builder.averaged, *averaged], dtype=int)
         return Limits(self.service.engine.of(form), Coupling(rows, average) if rows.size else None)
 

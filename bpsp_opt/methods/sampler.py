@@ -39,7 +39,7 @@ class Sampler:
             route = engine.routes[0]
             each = max(each * SOLVE_PER_EVALUATION[route], 10 * engine.entries * (route == "extensive"))
         is_tuned = solving and self._is_tuned
-        if coupled and (self.job.relaxed.tails or is_tuned):
+        if coupled and (self.job.relaxed.ties or is_tuned):
             has_integers = solving and engine.form.integer.any()
             each += 3 * (engine.entries + 3) * (8 if is_tuned else 1) * (30 if has_integers else 1)
         each += self.predictive.microseconds + 0.002 * self.job.inputs.count
@@ -52,7 +52,7 @@ class Sampler:
     def cap(self, least: int) -> int:
         """The most scenarios to solve on. Branching on many integers, with coupled rows, soon takes minutes."""
         engine = self.job.engine
-        if (self.job.relaxed.tails or self._is_tuned) and engine.form.integer.sum() > 8:
+        if (self.job.relaxed.ties or self._is_tuned) and engine.form.integer.sum() > 8:
             return max(least, COUPLED_ENTRIES // max(engine.entries, 1))
         return min(self.affordable(100, least, solving=True), max(least, self.largest_batch))
 

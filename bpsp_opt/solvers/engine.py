@@ -10,14 +10,12 @@ import numpy as np
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.form import EQUAL, Form
-from bpsp_opt.program.risk import CVaR
-from bpsp_opt.solvers import backend, diagnosis, extensive, risk_routes, tiers
+from bpsp_opt.solvers import backend, diagnosis, extensive, tiers
 from bpsp_opt.solvers.branching import Branching
 from bpsp_opt.solvers.coupling import Coupling, nearest
 from bpsp_opt.solvers.cutting_planes import CuttingPlanes, GaveUp
 from bpsp_opt.solvers.evaluation import Evaluator
 from bpsp_opt.solvers.linear_recourse import LinearRecourse
-from bpsp_opt.solvers.risk_routes import Measure
 from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
 from bpsp_opt.solvers.scaling import Typical, decision_sizes, scaled
 from bpsp_opt.solvers.separable import Separable
@@ -149,45 +147,6 @@ class Engine:
                 if after <= before + 1e-8 * abs(before) and not self.broken_by(x):
                     return replace(solution, x=x)
         return solution
-
-    @quietly
-    def minimise_risk(self, measure: Measure, start: Array, coupling: Coupling | None) -> Solution:
-        form, count, is_cvar = self.form, len(measure.average.sample), isinstance(measure.risk, CVaR)
-        has_cones = self.settings.solver is None and not (form.integer.any() or form.nonlinear or form.sos)
-        has_rows = not len(form.quadratic) and (is_cvar or has_cones)  # the measure can be written into the form
-        is_large = count * max(self.entries, 1) > SMALL / 4
-        decomposes = self.routes[0] in ("separable", "cutting planes")[: 2 - is_cvar]
-        # With many decisions, CVaR has so many ties that only a linear program finds its last digits.
-        has_ties = is_cvar and self.settings.proves and risk_routes.suits_ascent(self)
-        if not has_rows or (is_large and coupling is None and decomposes and not has_ties):
-            solution = risk_routes.by_cuts(measure, self, start, coupling)
-            if solution.status != "unbounded" or not has_rows:  # the mean can be unbounded where the risk is not
-                return solution
-        is_tail = is_cvar and measure.risk.weight == 1 and coupling is None and self.evaluator.always_feasible  # type: ignore[attr-defined]
-
-        def solve(rows: Array = None) -> Solution:
-            own = measure
-            if rows is not None and is_tail:  # the other scenarios then need no recourse
-                own, rows = replace(measure, average=measure.average.only(rows)), None
-            tiling, [flat] = extensive.program(self.structure, [own.average], coupling)
-            answer = backend.solve(risk_routes.with_risk(flat, tiling, own, rows), self.settings, self.native)
-            return self.in_user_units(extensive.solution_of(self.structure, answer))
-
-        if is_cvar and is_large and (not self.structure.count or (has_ties and is_tail)) and measure.groups is None:
-            if has_ties:
-                start = risk_routes.ascend(measure, self, measure.average, 2 / count)[0].x
-            elif start is None:
-                start = self.minimise_risk(replace(measure, average=measure.average.thinned(512)), None, coupling).x
-            if start is not None:
-                solution = risk_routes.by_tail(measure, start, solve, self.losses)
-                if solution.status != "unbounded":
-                    return solution
-        try:
-            return solve()
-        except SolverError:
-            if is_cvar:
-                raise
-            return risk_routes.by_cuts(measure, self, start, coupling)
 
     @quietly
     def jointly(self, x: Array, average: Average, rows: Array) -> tuple[Array, Array, Array]:

@@ -18,7 +18,7 @@ from bpsp_opt.solvers.samples import Average, Sample, Solution
 from bpsp_opt.solvers.scaling import cost_unit
 from bpsp_opt.solvers.tiling import Tiling
 
-MAX_ROUNDS = 400
+MAX_ROUNDS, MAX_ASCENTS = 400, 100
 MANY_DECISIONS = 40  # from which cuts come in their hundreds, each adding a whole sample to the program
 
 
@@ -137,10 +137,11 @@ def ascend(measure: Measure, engine: Any, mixed: Average, gap: float) -> tuple[S
     best, least, bound, highest, allowed = Solution("time_limit"), np.inf, -np.inf, mixed, 0.0
     share, blend, past = 1.0, 0.0, 0.0
     with progress("Risk weights") as step:
-        for count in range(1, MAX_ROUNDS):
+        for count in range(1, MAX_ASCENTS):
             solution = engine.minimise([mixed])
-            if solution.status != "optimal":
-                return solution if best.x is None else replace(best, status="time_limit"), highest, allowed
+            if solution.status != "optimal":  # one mix can be unbounded where the measure is not
+                status = "time_limit" if solution.status == "time_limit" else best.status
+                return solution if best.x is None else replace(best, status=status, gap=np.inf), highest, allowed
             losses, spread = engine.losses_and_spread(solution.x, mixed.sample, measure.average.weights)
             blend = blend + 2 / (count + 1) * (solution.x - blend)
             for x, value in (solution.x, measure.of(losses)), (blend, measure.of(engine.losses(blend, mixed.sample))):

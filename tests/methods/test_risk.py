@@ -271,6 +271,19 @@ def test_an_average_on_recourse_is_evaluated_jointly(language):
     assert evaluation.constraints.iloc[0].tolist() == [pytest.approx(5), pytest.approx(5), 0, True]
 
 
+@pytest.mark.parametrize("row", [lambda made, d: made >= d, lambda made, d: d - made <= 0, lambda made, d: made == d])
+def test_an_average_without_recourse_is_a_row_of_means(row):
+    x, share, demand = cp.Variable(name="x"), cp.Parameter(), cp.Parameter()
+    program = cp.Problem(cp.Minimize(x + cp.pos(demand - x)), [covered := row(share * x, demand)])
+    problem = bp.Problem(program, [x], {"share": share, "demand": demand}, relax=[bp.OnAverage(covered)])
+    scenarios = bp.Scenarios({"share": [0.5, 1.0], "demand": [200.0, 80.0]}, weights=[1, 3])
+    result = bp.solve(problem, scenarios)
+    assert result.decision["x"] == pytest.approx(110 / 0.875) and result.constraints["met"].all()
+    assert bp.extensive_form(problem, scenarios).solve() == pytest.approx(result.value)
+    short = bp.evaluate(problem, {"x": 100}, scenarios).constraints.iloc[0]
+    assert (short["target"], short["achieved"], short["met"]) == (110, 87.5, False)
+
+
 @both_languages
 def test_cvar_as_a_constraint(language):
     problem, demand = covering(language), np.arange(1.0, 101)
@@ -319,12 +332,13 @@ def test_a_threshold_left_unlisted_is_refused():
 @pytest.mark.parametrize("seed", range(12))
 def test_cvar_by_rows_and_by_cuts_agree(seed):
     from bpsp_opt.methods.job import Job
+    from bpsp_opt.solvers.risk import minimise
     from bpsp_opt.solvers.risk_routes import Measure, by_cuts
 
     dense = bank.random_program(seed, 20)
     job = Job(dense.problem("pyomo", risk=bp.CVaR(0.7, 0.8)), dense.scenarios)
     batch = job.batch(dense.scenarios)
     measure = Measure(job.risk, batch.average)
-    solutions = job.engine.minimise_risk(measure, None, None), by_cuts(measure, job.engine, None, None)
+    solutions = minimise(job.engine, measure, None, None), by_cuts(measure, job.engine, None, None)
     values = [np.inf if s.x is None else job.value(s.x, batch) for s in solutions]
     assert values[1] == pytest.approx(values[0], rel=1e-4, abs=1e-4)

@@ -26,7 +26,9 @@ def by_hand(costs, demand, risk):
     else:
         value = cp.mean(losses) if risk is None else risk.weight * cp.cvar(losses, risk.level)
         value += 0 if risk is None else (1 - risk.weight) * cp.mean(losses)
-    return cp.Problem(cp.Minimize(value), [x @ price <= budget]).solve(cp.CLARABEL, canon_backend="SCIPY", max_step_fraction=0.8)
+    return cp.Problem(cp.Minimize(value), [x @ price <= budget]).solve(
+        cp.CLARABEL, canon_backend="SCIPY", max_step_fraction=0.8
+    )
 
 
 @both_languages
