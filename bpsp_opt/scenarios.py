@@ -65,7 +65,10 @@ class Scenarios:
         self.groups = None if groups is None else np.array(_in_row_order(groups, rows))
         if self.groups is not None and self.groups.shape != (len(self),):
             raise DataError(f"`groups` needs one entry for each of the {len(self)} scenarios.")
-        self._drop_empty_rows(rows)
+        if not all(np.isfinite([array.min(), array.max()]).all() for array in self._values.values()):
+            self._drop_empty_rows(rows)
+        for array in self._values.values():
+            array.flags.writeable = False
 
     def _add(self, name: str, data: Any, labels: Any) -> None:
         owner = f"Scenarios' {name!r}"
@@ -92,7 +95,6 @@ class Scenarios:
             why = "a scenario needs finite values. Fill or drop that row."
             refuse_cells(wrong, array, f"Scenarios' {name!r}", why, (rows, *self.labels[name]))
             self._values[name] = array[~blank] if blank.any() else array
-            self._values[name].flags.writeable = False
         self.weights = self.weights[~blank] / self.weights[~blank].sum()
         self.groups = None if self.groups is None else self.groups[~blank]
 

@@ -69,11 +69,14 @@ class Entries:
 
     def weighted(self, features: Array, weights: Array) -> Array:
         """The weighted sum over scenarios."""
-        return self.base * weights.sum() + (self.slopes @ (features @ weights) if self.slopes.nnz else 0)
+        varying = self.slopes @ np.einsum("fs,s->f", features, weights) if self.slopes.nnz else 0
+        return self.base * weights.sum() + varying
 
     def dot(self, vector: Array, features: Array) -> Array:
         """The entries' product with a vector, in each scenario."""
-        varying = (self.slopes.T @ vector) @ features if self.slopes.nnz else np.zeros(features.shape[1])
+        if not self.slopes.nnz:
+            return np.full(features.shape[1], self.base @ vector)
+        varying = np.einsum("f,fs->s", self.slopes.T @ vector, features)  # waking BLAS's threads would take longer
         return self.base @ vector + varying
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from itertools import product
 from typing import Any
 
 import cvxpy as cp
@@ -56,7 +57,7 @@ def _names(component: str, shape: tuple[int, ...]) -> list[Name]:
     """In column-major order."""
     if len(shape) < 2:
         return [Name(component, i) for i in range(shape[0])] if shape else [Name(component)]
-    return [Name(component, key[::-1]) for key in np.ndindex(shape[::-1])]
+    return [Name(component, key[::-1]) for key in product(*map(range, shape[::-1]))]
 
 
 class CvxpyReading(Reading):
