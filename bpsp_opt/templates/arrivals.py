@@ -58,7 +58,7 @@ def arrival_model(history: pd.DataFrame) -> Model:
 
     # How much of each wave a day has is a shock plus a random walk back from today. Along the walk's principal
     # axes those are independent, so the walk needs no latents of its own.
-    shock = model.latent("shock_sd", LogNormal(np.log(by_wave(0.04, 0.018)), 0.6))
+    shock = model.latent("shock_sd", LogNormal(np.log(by_wave(0.04, 0.018)), by_wave(0.6, 0.35)))
     drift = model.latent("drift_sd", LogNormal(np.log(by_wave(0.02, 0.004)), 0.7))
     age = np.arange(days, 0, -1.0)
     variances, axes = np.linalg.eigh(np.minimum.outer(age, age))
