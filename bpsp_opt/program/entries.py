@@ -47,6 +47,9 @@ class Entries:
             return Entries.certain(self.base[index], self.slopes.shape[1])
         return Entries(self.base[index], self.slopes[index])
 
+    def __sub__(self, other: "Entries") -> "Entries":
+        return Entries(self.base - other.base, self.slopes - other.slopes)
+
     def times(self, factors: Array) -> "Entries":
         slopes = self.slopes.copy()
         slopes.data *= np.repeat(np.broadcast_to(factors, len(self)), np.diff(slopes.indptr))

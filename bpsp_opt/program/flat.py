@@ -34,6 +34,10 @@ class Flat:
     start: Array = None  # for a local solver; NaN where there is no guess
 
     @property
+    def is_linear(self) -> bool:
+        return self.quadratic is None and not (self.cones or self.nonlinear or self.sos)
+
+    @property
     def row_bounds(self) -> tuple[Array, Array]:
         return row_bounds(self.sense, self.rhs)
 

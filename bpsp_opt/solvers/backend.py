@@ -36,9 +36,8 @@ def _solve(flat: Flat, settings: Settings, native: Native, highs_options: dict[s
     flat = replace(flat, cost=flat.cost / unit, offset=0.0, quadratic=None if squares is None else squares / unit)
     is_convex = not flat.nonlinear and (squares is None or conic.square_root(squares) is not None)
     is_interior = is_convex and settings.solver is None and not flat.integer.any() and not flat.sos
-    is_linear = squares is None and not (flat.cones or flat.nonlinear or flat.sos)
     if (
-        is_linear
+        flat.is_linear
         and is_ours(settings.solver)
         and not (is_interior and flat.is_coupled and len(flat.rhs) > SIMPLEX_ROWS)
     ):

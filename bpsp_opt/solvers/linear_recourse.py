@@ -51,7 +51,7 @@ class LinearRecourse:
         `warm` keeps each scenario's basis from one call on these features to the next.
         """
         linked = self.links.times(x[self.linked], len(self.form.rhs))
-        rhs = Entries(self.form.rhs.base - linked.base, self.form.rhs.slopes - linked.slopes).each(features).T
+        rhs = (self.form.rhs - linked).each(features).T
         values, duals = np.full(len(rhs), np.nan), np.zeros(rhs.shape)
         if self.is_batched:
             self._batched(np.ascontiguousarray(rhs), features, warm, values, duals)

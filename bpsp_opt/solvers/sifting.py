@@ -20,8 +20,7 @@ TRIES = 6
 
 def solve(flat: Flat, duals: Array, whole: Callable[[Flat], Answer]) -> Answer:
     """The others stay at their bounds, unless the optimum's duals disagree. `whole` solves any program."""
-    is_plain = flat.quadratic is None and not (flat.integer.any() or flat.cones or flat.nonlinear or flat.sos)
-    if duals is None or not is_plain or len(flat.rhs) < LEAST_ROWS:
+    if duals is None or not flat.is_linear or flat.integer.any() or len(flat.rhs) < LEAST_ROWS:
         return whole(flat)
     matrix = sparse.csc_array(flat.matrix)
     prices = flat.cost - matrix.T @ duals

@@ -167,7 +167,7 @@ class SmallBlocks:
     def values(self, x: Array, features: Array) -> Iterator[Array]:
         """Some blocks at a time: their values by scenario, infinite where infeasible."""
         linked = self.links.times(x, len(self.rhs))
-        right = Entries(self.rhs.base - linked.base, self.rhs.slopes - linked.slopes)
+        right = self.rhs - linked
         slack = FEASIBILITY * (1 + 0.1 * np.abs(linked.base))
         for group in (part for whole in self.groups for part in whole.parts(features.shape[1])):
             values = group.vertex_products(features, right)[0].max(axis=1)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bpsp_opt.arrays import Array
-from bpsp_opt.program.entries import Entries, Triplets
+from bpsp_opt.program.entries import Triplets
 from bpsp_opt.program.form import EQUAL, Form
 from bpsp_opt.solvers.structure import Structure
 
@@ -35,7 +35,7 @@ def faint_part(form: Form, structure: Structure, sizes: Array, x: Array) -> Form
         ]
     )
     free[len(x) :] = np.isin(structure.column_block[len(x) :], reached)
-    rhs, cost = _sum(form.rhs, terms.times(-held, m)), _sum(form.cost, pairs.times(held, n))
+    rhs, cost = form.rhs - terms.times(held, m), form.cost - pairs.times(-held, n)
 
     # A limit far out of their reach, such as a slack budget, would only set the solver's tolerance.
     live = terms.where(free[terms.column])
@@ -43,7 +43,3 @@ def faint_part(form: Form, structure: Structure, sizes: Array, x: Array) -> Form
     is_idle = (np.bincount(live.row, minlength=m) == 0) | (is_far & (structure.row_block < 0) & (form.sense != EQUAL))
     rows = np.isin(structure.row_block, reached) & (form.curved_rows | ~is_idle)
     return replace(form, rhs=rhs, cost=cost).part(np.flatnonzero(rows), np.flatnonzero(free), int(faint(sizes).sum()))
-
-
-def _sum(a: Entries, b: Entries) -> Entries:
-    return Entries(a.base + b.base, a.slopes + b.slopes)

@@ -28,9 +28,9 @@ def packs(counts: Array) -> Array:
 def run_classes(values: Array) -> Array:
     """For each period and the next one: how surprising the run of zeros before it is, judged only by its past."""
     classes = np.zeros((len(values) + 1, values.shape[1]), dtype=int)
-    total, seen, run, selling = np.zeros((4, values.shape[1]))
+    seen, run, selling = np.zeros((3, values.shape[1]))
     for t, row in enumerate(values, 1):
-        seen, total, selling = seen + ~np.isnan(row), total + np.nan_to_num(row), selling + (row > 0)
+        seen, selling = seen + ~np.isnan(row), selling + (row > 0)
         run = np.where(row > 0, 0, run + (row == 0))
         # -log of the chance of a zero, from the share of earlier periods that sold
         surprise = -run * np.log1p(-selling / (seen - run + 1))
