@@ -10,7 +10,7 @@ from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, Solve
 from bpsp_opt.history import tidy_history
 from bpsp_opt.inference.fit import fit
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods.minmax import LCVB, RSVB
+from bpsp_opt.methods.calibration.minmax import LCVB, RSVB
 from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.solve import solve

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bpsp_opt.arrays import Array
-from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.density import Density
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.beliefs import Belief
-from bpsp_opt.inference.curvature import cell_log_likelihoods
+from bpsp_opt.inference.variational.curvature import cell_log_likelihoods
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.graph import in_order
 from bpsp_opt.model.observations import Data, certain

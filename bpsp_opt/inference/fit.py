@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from bpsp_opt.errors import Error, ModelError
-from bpsp_opt.inference import asymptotic, elbo, gibbs
 from bpsp_opt.inference.beliefs import Parametric, Particles, PointMass
-from bpsp_opt.inference.families import StudentT
 from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.inference.variational import asymptotic, elbo, gibbs
+from bpsp_opt.inference.variational.families import StudentT
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.sampling import generator

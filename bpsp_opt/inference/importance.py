@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
-from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.density import Density
 from bpsp_opt.sampling import uniforms
 

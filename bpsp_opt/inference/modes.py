@@ -4,8 +4,8 @@ import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import Error
-from bpsp_opt.inference import elbo
-from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.variational import elbo
+from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.batched import UserFunction, matmul
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.distributions.continuous import StudentT

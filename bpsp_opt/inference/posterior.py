@@ -10,11 +10,12 @@ import pandas as pd
 
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, whole_number
-from bpsp_opt.inference import checks, elbo, importance, refine
+from bpsp_opt.inference import checks, importance, refine
 from bpsp_opt.inference.beliefs import Belief, Parametric, PointMass
-from bpsp_opt.inference.elbo import Optimum
 from bpsp_opt.inference.foreign import foreign_draws
 from bpsp_opt.inference.predictive import Predictive
+from bpsp_opt.inference.variational import elbo
+from bpsp_opt.inference.variational.elbo import Optimum
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.portable import Portable

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
-from bpsp_opt.inference.curvature import times_curvature
+from bpsp_opt.inference.variational.curvature import times_curvature
 from bpsp_opt.model.density import Density
 
 DENSE = 256  # dimensions up to which everything is in the border

@@ -5,11 +5,12 @@ from scipy.special import ndtr, softmax
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import Error
-from bpsp_opt.inference import elbo, importance
+from bpsp_opt.inference import importance
 from bpsp_opt.inference.beliefs import Particles
-from bpsp_opt.inference.chains import Chains
-from bpsp_opt.inference.families import Family, FullRank, MeanField, StudentT
+from bpsp_opt.inference.mcmc.chains import Chains
 from bpsp_opt.inference.modes import other_modes
+from bpsp_opt.inference.variational import elbo
+from bpsp_opt.inference.variational.families import Family, FullRank, MeanField, StudentT
 from bpsp_opt.model.density import Density
 
 SETS = 16  # independent lattices, so that the draws' own error can be measured

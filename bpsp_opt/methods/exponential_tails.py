@@ -5,11 +5,11 @@ import numpy as np
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import SolverError
 from bpsp_opt.inference.beliefs import Parametric
-from bpsp_opt.inference.elbo import Optimum
+from bpsp_opt.inference.variational.elbo import Optimum
 from bpsp_opt.methods.assessment import tail_index
+from bpsp_opt.methods.calibration.tilting import Draws, Tilting
 from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.methods.sampler import Sampler
-from bpsp_opt.methods.tilting import Draws, Tilting
 from bpsp_opt.program.risk import Entropic
 
 

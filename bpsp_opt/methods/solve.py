@@ -8,14 +8,14 @@ import numpy as np
 from bpsp_opt.arrays import MAX_SCENARIOS
 from bpsp_opt.errors import Error, ModelError, number_between, whole_number
 from bpsp_opt.inference.beliefs import Parametric, PointMass
-from bpsp_opt.inference.elbo import affords_full_rank
+from bpsp_opt.inference.variational.elbo import affords_full_rank
 from bpsp_opt.methods import exponential_tails, sample_size
+from bpsp_opt.methods.calibration.minmax import LCVB, RSVB, MinMax
+from bpsp_opt.methods.calibration.point_tilting import PointTilting
+from bpsp_opt.methods.calibration.tilting import Tilting
 from bpsp_opt.methods.job import Job, Source, check_arguments
-from bpsp_opt.methods.minmax import LCVB, RSVB, MinMax
-from bpsp_opt.methods.point_tilting import PointTilting
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import Sampler
-from bpsp_opt.methods.tilting import Tilting
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.risk import Entropic
 from bpsp_opt.scenarios import Scenarios

@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 import bpsp_opt as bp
-from bpsp_opt.inference import chains, importance
+from bpsp_opt.inference import importance
+from bpsp_opt.inference.mcmc import chains
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.density import Density
 from tests import cases, public_data

@@ -15,9 +15,9 @@ from scipy.special import softmax
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import Error, SolverError
 from bpsp_opt.inference.beliefs import Parametric
-from bpsp_opt.inference.elbo import Optimum
-from bpsp_opt.inference.families import Family
 from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.inference.variational.elbo import Optimum
+from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.methods.job import Batch
 from bpsp_opt.methods.sampler import CALIBRATING, Sampler
 from bpsp_opt.sampling import generator

@@ -10,9 +10,9 @@ from autograd import value_and_grad
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import ModelError, SolverError, listing
-from bpsp_opt.inference.ascent import Summit, ascend
-from bpsp_opt.inference.families import Family, FullRank, LowRank, MeanField, Metric
 from bpsp_opt.inference.preconditioner import Preconditioner
+from bpsp_opt.inference.variational.ascent import Summit, ascend
+from bpsp_opt.inference.variational.families import Family, FullRank, LowRank, MeanField, Metric
 from bpsp_opt.model.density import Density
 from bpsp_opt.progress import progress
 from bpsp_opt.sampling import uniforms

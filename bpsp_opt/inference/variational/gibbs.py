@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from bpsp_opt.errors import ModelError, SolverError
-from bpsp_opt.inference import curvature, elbo
-from bpsp_opt.inference.families import FullRank
 from bpsp_opt.inference.modes import prior_draws
+from bpsp_opt.inference.variational import curvature, elbo
+from bpsp_opt.inference.variational.families import FullRank
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.observations import Loss

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
-from bpsp_opt.inference.families import Family
 from bpsp_opt.inference.preconditioner import Preconditioner
+from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.density import Density
 
 ACCEPTANCE = 0.78

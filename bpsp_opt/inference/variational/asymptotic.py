@@ -4,9 +4,9 @@ import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import SolverError
-from bpsp_opt.inference import curvature, elbo
-from bpsp_opt.inference.ascent import ascend
-from bpsp_opt.inference.families import FullRank, MeanField
+from bpsp_opt.inference.variational import curvature, elbo
+from bpsp_opt.inference.variational.ascent import ascend
+from bpsp_opt.inference.variational.families import FullRank, MeanField
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.observations import Loss
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError
-from bpsp_opt.inference import asymptotic
 from bpsp_opt.inference.beliefs import PointMass
-from bpsp_opt.inference.families import MeanField
 from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.inference.variational import asymptotic
+from bpsp_opt.inference.variational.families import MeanField
+from bpsp_opt.methods.calibration.tilting import MAX_REDRAWS, Candidate, Draws, Utility
 from bpsp_opt.methods.sampler import CALIBRATING, Sampler
-from bpsp_opt.methods.tilting import MAX_REDRAWS, Candidate, Draws, Utility
 from bpsp_opt.sampling import generator, uniforms
 
 MAX_LATENTS = 200

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
-from bpsp_opt.inference.families import Metric
+from bpsp_opt.inference.variational.families import Metric
 
 Objective = Callable[[Array], tuple[float, Array]]
 Pair = tuple[Array, Array, float]  # a step, the fall in the gradient, and their product

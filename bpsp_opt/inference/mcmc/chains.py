@@ -5,9 +5,9 @@ from scipy.special import chdtri
 
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import SolverError
-from bpsp_opt.inference import hmc
-from bpsp_opt.inference.families import Family
+from bpsp_opt.inference.mcmc import hmc
 from bpsp_opt.inference.preconditioner import Preconditioner
+from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.graph import Constant, in_order
 from bpsp_opt.progress import progress

@@ -11,9 +11,9 @@ import numpy as np
 
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import ModelError, number_between
-from bpsp_opt.methods.point_tilting import PointTilting
+from bpsp_opt.methods.calibration.point_tilting import PointTilting
+from bpsp_opt.methods.calibration.tilting import Candidate, Draws, Tilting
 from bpsp_opt.methods.sample_size import Outcome
-from bpsp_opt.methods.tilting import Candidate, Draws, Tilting
 from bpsp_opt.progress import progress
 from bpsp_opt.solvers.samples import Average, Solution
 

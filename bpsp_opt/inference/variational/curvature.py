@@ -3,7 +3,7 @@
 import numpy as np
 
 from bpsp_opt.arrays import Array, chunks, quietly
-from bpsp_opt.inference.families import FullRank
+from bpsp_opt.inference.variational.families import FullRank
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.graph import in_order
 from bpsp_opt.model.observations import Data, Observation

@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo, for the posterior itself."""

@@ -1,0 +1,1 @@
+"""Methods that tilt q towards the loss: LCVB and RSVB."""
