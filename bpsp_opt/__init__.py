@@ -36,9 +36,12 @@ from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWis
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.nodes import Node, apply
 from bpsp_opt.program.problem import Problem
-from bpsp_opt.program.risk import Chance, CVaR, Entropic, OnAverage
+from bpsp_opt.program.relaxations import Chance, OnAverage
+from bpsp_opt.risk.cvar import CVaR
+from bpsp_opt.risk.entropic import Entropic
+from bpsp_opt.risk.robust import Robust
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.templates import queues
+from bpsp_opt.templates import demand, queues
 from bpsp_opt.templates.arrivals import arrival_model
 from bpsp_opt.templates.demand import demand_model
 from bpsp_opt.templates.sieve import sieve
@@ -80,6 +83,7 @@ __all__ = [
     "Posterior",
     "Problem",
     "Result",
+    "Robust",
     "Scenarios",
     "SolverError",
     "StudentT",
@@ -90,6 +94,7 @@ __all__ = [
     "arrival_model",
     "backtest",
     "compare",
+    "demand",
     "demand_model",
     "evaluate",
     "expectation",

@@ -135,8 +135,8 @@ class Scenarios:
             new = change(current) if callable(change) else change
             labels = dict(current.labels)
             old = labels.pop(name, None)
-            if isinstance(new, pd.Series) and old and old[0] is not None and old[0].isin(new.index).all():
-                new = new.loc[old[0]].to_numpy()[None]  # one value per label, in every scenario
+            if isinstance(new, pd.Series) and old and old[0] is not None:
+                new = _by_label(new, old[0], f"The assigned {name!r}")
             if not isinstance(new, pd.DataFrame):
                 new = to_floats(new, f"The assigned {name!r}")
                 shape = current[name].shape if name in current else (len(self), *new.shape[1:])
@@ -145,8 +145,9 @@ class Scenarios:
                 except ValueError:
                     raise DataError(f"The assigned {name!r} has shape {new.shape}, not {shape}.") from None
                 labels[name] = old if old is not None else _shared_labels(current, shape)
-            elif old and reordering(new.columns, old[0]) is not None:
-                labels[name] = old
+            elif old and old[0] is not None:
+                order = _by_label(pd.Series(range(new.shape[1]), new.columns), old[0], f"The assigned {name!r}")
+                new, labels[name] = new.iloc[:, order[0].astype(int)].set_axis(old[0], axis=1), old
             known = {key: axes for key, axes in labels.items() if axes and any(x is not None for x in axes)}
             current = Scenarios({**current._values, name: new}, self.weights, known, self.groups)
             current.outcomes, current.assigned = self.outcomes, self.assigned.union(changes)
@@ -173,6 +174,21 @@ def stack_draws(array: Any) -> tuple[Array, Labels]:
     # ArviZ numbers a dimension that was given no coordinates: those are positions, not labels.
     named = [None if f"{array.name}_dim_" in str(dim) else array.indexes.get(dim) for dim in array.dims]
     return array.values.reshape(-1, *array.shape[len(leading) :]), tuple(named[len(leading) :])
+
+
+def _by_label(values: pd.Series, labels: pd.Index, owner: str) -> Array:
+    """One value per label, for every scenario. A Series that merely numbers its entries is read by position."""
+    if not values.index.is_unique:
+        repeated = values.index[values.index.duplicated()]
+        raise DataError(f"{owner} repeats the label {listing(repeated)}. Give one value for each label.")
+    missing = labels[~labels.isin(values.index)]
+    if missing.empty:
+        return to_floats(values.loc[labels], owner)[None]
+    if values.index.equals(pd.RangeIndex(len(labels))):
+        return to_floats(values, owner)[None]
+    unknown = values.index[~values.index.isin(labels)]
+    instead = f" It has {listing(unknown)}, which the scenarios do not." if len(unknown) else ""
+    raise DataError(f"{owner} has no value for {listing(missing)}.{instead} Give one value for each label.")
 
 
 def _shared_labels(scenarios: Scenarios, shape: tuple[int, ...]) -> Labels:

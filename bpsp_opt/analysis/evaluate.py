@@ -13,8 +13,8 @@ from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.methods.summary import service_rows
 from bpsp_opt.program.problem import Problem
-from bpsp_opt.program.risk import CVaR
 from bpsp_opt.report import Report, Reported, estimate, number
+from bpsp_opt.risk.cvar import CVaR
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.tables import labels_of, reordering
 

@@ -20,7 +20,7 @@ from bpsp_opt.methods.job import Batch, Job, Source, check_arguments
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.methods.solve import decide
 from bpsp_opt.program.problem import Problem, language_of
-from bpsp_opt.program.risk import Chance
+from bpsp_opt.program.relaxations import Chance
 from bpsp_opt.report import Report, Reported, number
 from bpsp_opt.sampling import generator, uniforms
 from bpsp_opt.scenarios import Scenarios

@@ -13,7 +13,7 @@ from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name
 from bpsp_opt.program.problem import as_list
 from bpsp_opt.program.reading import Reading
-from bpsp_opt.program.risk import Chance, OnAverage
+from bpsp_opt.program.relaxations import Chance, OnAverage
 from bpsp_opt.solvers.engine import Engine
 from bpsp_opt.solvers.samples import FEASIBILITY, Average
 from bpsp_opt.solvers.structure import Structure

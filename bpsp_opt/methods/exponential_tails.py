@@ -10,7 +10,7 @@ from bpsp_opt.methods.assessment import tail_index
 from bpsp_opt.methods.calibration.tilting import Draws, Tilting
 from bpsp_opt.methods.sample_size import Outcome
 from bpsp_opt.methods.sampler import Sampler
-from bpsp_opt.program.risk import Entropic
+from bpsp_opt.risk.entropic import Entropic
 
 
 @quietly

@@ -9,7 +9,7 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.methods.job import Job, check_arguments
 from bpsp_opt.program.form import Name
 from bpsp_opt.program.problem import Problem, as_list, checked_uncertain, language_of
-from bpsp_opt.program.risk import Entropic
+from bpsp_opt.risk.entropic import Entropic
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers import extensive
 from bpsp_opt.solvers.risk_routes import Measure, with_risk

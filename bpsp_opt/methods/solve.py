@@ -17,7 +17,7 @@ from bpsp_opt.methods.job import Job, Source, check_arguments
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampler import Sampler
 from bpsp_opt.program.problem import Problem
-from bpsp_opt.program.risk import Entropic
+from bpsp_opt.risk.entropic import Entropic
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.solvers.samples import Settings, Solution
 

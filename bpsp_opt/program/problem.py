@@ -8,7 +8,8 @@ from typing import Any
 from bpsp_opt.errors import ModelError
 from bpsp_opt.portable import Portable
 from bpsp_opt.program.reading import Reading
-from bpsp_opt.program.risk import Chance, OnAverage, Risk
+from bpsp_opt.program.relaxations import Chance, OnAverage
+from bpsp_opt.risk.measure import Risk
 
 
 def language_of(item: Any) -> str | None:

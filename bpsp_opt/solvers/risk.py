@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import SolverError
-from bpsp_opt.program.risk import CVaR
+from bpsp_opt.risk.cvar import CVaR
 from bpsp_opt.solvers import backend, extensive, risk_routes
 from bpsp_opt.solvers.coupling import Coupling
 from bpsp_opt.solvers.engine import SMALL, Engine

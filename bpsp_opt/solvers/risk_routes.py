@@ -11,8 +11,10 @@ from bpsp_opt.arrays import Array
 from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.flat import Flat
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, Cones
-from bpsp_opt.program.risk import CVaR, Entropic, Risk
 from bpsp_opt.progress import progress
+from bpsp_opt.risk.cvar import CVaR
+from bpsp_opt.risk.entropic import Entropic
+from bpsp_opt.risk.measure import Risk
 from bpsp_opt.solvers.coupling import Coupling
 from bpsp_opt.solvers.samples import Average, Sample, Solution
 from bpsp_opt.solvers.scaling import cost_unit
