@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import Error
 from bpsp_opt.inference.variational import elbo
@@ -117,6 +118,7 @@ def other_modes(density: Density, q: Family, rng: np.random.Generator) -> list[F
         try:
             rough = elbo.rough_fit(density, rng, start)
         except Error:
+            clock.check()
             continue
         is_new = (_dips(density, rough.mean, np.array([known.mean for known in (q, *found)]))[0] > 0.5).all()
         if is_new and height(rough) > height(q) - NEGLIGIBLE:

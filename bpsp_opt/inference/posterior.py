@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Array, power_of_two
 from bpsp_opt.errors import ModelError, whole_number
 from bpsp_opt.inference import checks, importance, refine
@@ -16,6 +17,7 @@ from bpsp_opt.inference.foreign import foreign_draws
 from bpsp_opt.inference.predictive import Predictive
 from bpsp_opt.inference.variational import elbo
 from bpsp_opt.inference.variational.elbo import Optimum
+from bpsp_opt.inference.what_ifs import WhatIfs
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.portable import Portable
@@ -30,7 +32,7 @@ class Posterior(Portable):
     def __init__(self, model: Model, belief: Belief, family: str, optimum: Optimum | None = None) -> None:
         self.model, self.belief, self.family = model, belief, family
         self.optimum = optimum  # present for a variational fit
-        self.changes: list[dict[str, Any]] = []
+        self.changes: WhatIfs | None = None
         self._refined: dict[int, tuple[Belief, str]] = {}
 
     @classmethod
@@ -56,7 +58,7 @@ class Posterior(Portable):
 
     def scenarios(self, n: int, seed: int = 0) -> Scenarios:
         """`n` quasi-Monte Carlo scenarios of every named latent and outcome."""
-        return self._sample(list(self.model.named), n, seed)
+        return self._sample([], n, seed)
 
     def summary(self) -> pd.DataFrame:
         """The mean, standard deviation and quantiles of every latent value."""
@@ -69,15 +71,37 @@ class Posterior(Portable):
         return pd.DataFrame({"mean": table.mean(0), "sd": sd, "q05": low, "q50": middle, "q95": high}, names)
 
     def assign(self, **changes: Any) -> "Posterior":
-        """A what-if: each name takes an array, or a function of the scenarios. See `Scenarios.assign`."""
+        """A what-if: new values for some names, and for all that depends on them.
+
+        Derived nodes are computed again, and outcomes are drawn again from the same uniform points. Other
+        latents keep their posterior. Earlier what-ifs still hold, and those that are functions follow the
+        new values.
+
+        Parameters
+        ----------
+        **changes
+            Each name takes a number, an array, a Series by label, or a function of the scenarios.
+
+        Returns
+        -------
+        Posterior
+            A changed copy.
+
+        Examples
+        --------
+        >>> busier = posterior.assign(rate=lambda s: 1.2 * s["rate"], price=4)
+        """
         changed = copy(self)
-        changed.changes = [*self.changes, changes]
+        for name, change in changes.items():
+            so_far = changed.changes or WhatIfs(self.model.named)
+            changed.changes = so_far.assign(name, change, changed.scenarios(2))
         changed.scenarios(2)  # mistakes surface here, not in a later solve
         return changed
 
     @property
     def assigned(self) -> frozenset[str]:
-        return frozenset(name for change in self.changes for name in change)
+        """The names that the what-ifs reach."""
+        return self.changes.changed_names(self.model) if self.changes else frozenset()
 
     def holding(self, belief: Belief, family: str) -> "Posterior":
         """The same model and what-ifs, under another belief about the latents."""
@@ -85,14 +109,18 @@ class Posterior(Portable):
         other.changes = self.changes
         return other
 
-    def refine(self, seed: int = 0) -> "Posterior":
-        """The posterior itself: by importance weights where k-hat allows, else by HMC started from q."""
-        if not isinstance(self.belief, Parametric | PointMass):
-            return self
-        if whole_number("seed", seed, 0) not in self._refined:
-            density, rng = Density(self.model), generator(seed, 2)
-            q = self.optimum.q if self.optimum else elbo.rough_fit(density, rng)
-            self._refined[seed] = refine.exact(density, q, rng)
+    def refine(self, seed: int = 0, time_limit: float | None = None) -> "Posterior":
+        """The posterior itself: by importance weights where k-hat allows, else by HMC started from q.
+
+        If that is not known after `time_limit` seconds, a `SolverError` is raised.
+        """
+        with clock.limit(time_limit):
+            if not isinstance(self.belief, Parametric | PointMass):
+                return self
+            if whole_number("seed", seed, 0) not in self._refined:
+                density, rng = Density(self.model, timed=True), generator(seed, 2)
+                q = self.optimum.q if self.optimum else elbo.rough_fit(density, rng)
+                self._refined[seed] = refine.exact(density, q, rng)
         belief, how = self._refined[seed]
         return self.holding(belief, f"exact, by {how}")
 

@@ -1,37 +1,43 @@
 """Scenarios of chosen names, from a belief about the latents."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, chunks
+from bpsp_opt.arrays import Array, Floats, chunks
 from bpsp_opt.errors import ModelError, listing
 from bpsp_opt.inference.beliefs import Belief
+from bpsp_opt.inference.what_ifs import Assignment, WhatIfs
+from bpsp_opt.model.graph import Op, in_order
 from bpsp_opt.model.model import Model
-from bpsp_opt.model.simulate import Simulator
+from bpsp_opt.model.nodes import Node
+from bpsp_opt.model.simulate import Simulator, is_latent, uniform_spans
 from bpsp_opt.sampling import nested_uniforms, uniforms
 from bpsp_opt.scenarios import Scenarios, check_size
+
+CHUNK = 1 << 18  # numbers in the largest array of one chunk of scenarios, so that it stays in the cache
 
 
 class Predictive:
     """A point's first coordinates drive the outcomes, and its last the latents."""
 
-    def __init__(self, model: Model, belief: Belief, changes: list[dict[str, Any]], names: Iterable[str]) -> None:
-        self.belief, self.changes = belief, changes
-        known = [*model.named, *(name for change in changes for name in change)]
+    def __init__(self, model: Model, belief: Belief, changes: WhatIfs | None, names: Iterable[str]) -> None:
+        named = changes.named if changes else model.named
         names = list(names)
-        if unknown := [name for name in names if name not in known]:
+        if unknown := [name for name in names if name not in named]:
             raise ModelError(
-                f"The posterior has no {listing(unknown)}; it has {listing(known, 20)}. Add it with "
+                f"The posterior has no {listing(unknown)}; it has {listing(named, 20)}. Add it with "
                 "model.predict or model.derive before fitting."
             )
-        computed = list(model.named) if changes or not names else names  # a what-if may read any name
-        self.simulator = Simulator(model, computed)
-        self.labels = {n: model[n].labels for n in computed if any(x is not None for x in model[n].labels)}
+        self.belief = belief
+        self.nodes = {name: named[name] for name in names or named}
+        self.assigned = changes.changed_names(model) if changes else frozenset()
+        drawn = model.named if changes else self.nodes  # a what-if may read any name
+        self.spans = uniform_spans(node.op for node in drawn.values())
+        self.simulator = Simulator({name: node.op for name, node in drawn.items()}, self.spans)
         self.outcome_width = self.simulator.width
         self.width = self.outcome_width + belief.width
-        self.size = max(self.width, sum(model[name].size for name in computed))
+        self.size = max(self.width, sum(node.size for node in (drawn | self.nodes).values()))
         self.microseconds = 0.04 * self.width + self.simulator.microseconds  # a rough cost per scenario
 
     def points(self, n: int, rng: np.random.Generator, centred: bool = False) -> Array:
@@ -48,30 +54,39 @@ class Predictive:
         offsets = uniforms(draws // 2, self.outcome_width, rng, centred)
         return outer, np.tile(nested_uniforms(offsets, repeats, rng), (2, 1))
 
-    def at(self, points: Array) -> Scenarios:
-        parts = [
-            self.simulator(self.belief.latents(points[rows, self.outcome_width :]), points[rows])
-            for rows in chunks(len(points), max(self.width, self.simulator.largest), 1 << 18)
-        ]
-        return self._scenarios(parts, np.arange(len(points)))
+    def at(self, points: Floats) -> Scenarios:
+        """One scenario for each point."""
+        return self._scenarios(lambda rows: self.belief.latents(points[rows, self.outcome_width :]), points, 1)
 
-    def given(self, latents: dict[str, Array], points: Array, repeats: int) -> Scenarios:
+    def given(self, latents: dict[str, Floats], points: Floats, repeats: int) -> Scenarios:
         """`repeats` consecutive scenarios for each draw of the latents."""
-        draws = len(points) // repeats
-        parts = [
-            self.simulator(
-                {name: array[rows] for name, array in latents.items()},
-                points[rows.start * repeats : rows.stop * repeats],
-                repeats,
-            )
-            for rows in chunks(draws, repeats * self.simulator.largest, 1 << 18)
-        ]
-        return self._scenarios(parts, np.repeat(np.arange(draws), repeats))
+        return self._scenarios(lambda rows: {name: x[rows] for name, x in latents.items()}, points, repeats)
 
-    def _scenarios(self, parts: list[dict[str, Array]], groups: Array) -> Scenarios:
-        values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        scenarios = Scenarios(values, labels=self.labels, groups=groups)
-        scenarios.outcomes = frozenset(name for name, op in self.simulator.targets.items() if op.is_outcome)
-        for change in self.changes:
-            scenarios = scenarios.assign(**change)
+    def _scenarios(self, latents: Callable[[slice], dict[str, Floats]], points: Floats, repeats: int) -> Scenarios:
+        draws = len(points) // repeats
+        known: dict[Op, Floats] = {}
+
+        def simulated(nodes: dict[str, Node]) -> Scenarios:
+            targets = {name: node.op for name, node in nodes.items()}
+            # A what-if is a function of all the scenarios at once, so it cannot be computed in chunks.
+            for op in in_order(targets.values(), given=is_latent) if self.assigned else ():
+                if isinstance(op, Assignment) and op not in known:
+                    known[op] = simulated(op.seen).assign(**{op.name: op.change})[op.name]
+            simulator = Simulator(targets, self.spans, known) if self.assigned else self.simulator
+            parts = []
+            for rows in chunks(draws, max(points.shape[1], repeats * simulator.largest), CHUNK):
+                own = slice(rows.start * repeats, rows.stop * repeats)
+                parts.append(simulator(latents(rows), points[own], repeats, {op: x[own] for op, x in known.items()}))
+            scenarios = Scenarios(
+                {name: np.concatenate([part[name] for part in parts]) for name in nodes},
+                labels={name: node.labels for name, node in nodes.items() if any(x is not None for x in node.labels)},
+                groups=np.repeat(np.arange(draws), repeats),
+            )
+            scenarios.outcomes = frozenset(name for name, op in targets.items() if op.is_outcome)
+            if self.assigned:
+                known.update({op: scenarios[name] for name, op in targets.items() if op.args})
+            return scenarios
+
+        scenarios = simulated(self.nodes)
+        scenarios.assigned = self.assigned
         return scenarios

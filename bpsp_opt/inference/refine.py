@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, softmax
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Array, power_of_two, quietly
 from bpsp_opt.errors import Error
 from bpsp_opt.inference import importance
@@ -37,6 +38,7 @@ def _full_rank(density: Density, q: Family, rng: np.random.Generator) -> Family:
     try:
         return elbo.maximise(density, elbo.widened(MeanField(q.mean, q.sd), "fullrank", rng), rng).q
     except Error:
+        clock.check()
         return q
 
 

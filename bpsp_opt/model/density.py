@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from math import prod
 from os import cpu_count
@@ -11,6 +12,7 @@ import numpy as np
 from autograd import make_vjp
 from autograd.extend import SparseObject, defvjp, primitive, vspace
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Array, Shape, chunks, quietly
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
@@ -55,14 +57,20 @@ class Density:
     """The unconstrained coordinates are those of all latents, side by side.
 
     Without `jacobian` the density is that of the natural scale, whose mode is the MAP estimate; without
-    `prior` too, it is the likelihood. The `standardised` members of a hierarchy are not centred.
+    `prior` too, it is the likelihood. The `standardised` members of a hierarchy are not centred. A `timed`
+    density raises `clock.OutOfTime` once the deadline has passed, which ends every loop that evaluates it.
     """
 
     def __init__(
-        self, model: Model, prior: bool = True, jacobian: bool = True, standardised: Sequence[Random] = ()
+        self,
+        model: Model,
+        prior: bool = True,
+        jacobian: bool = True,
+        standardised: Sequence[Random] = (),
+        timed: bool = False,
     ) -> None:
         self.model, self.prior, self.jacobian = model, prior, jacobian
-        self.standardised = standardised
+        self.standardised, self.timed = standardised, timed
         self.supports = {op: op.distribution.values_lie_in for op in model.latents}
         self.supports.update({op: Standardised(self.supports[op]) for op in self.standardised})
         self.free_shapes = {op: op.distribution.values_lie_in.free_shape(op.shape) for op in model.latents}
@@ -132,6 +140,8 @@ class Density:
 
     @quietly
     def _chunk(self, z: Array, with_gradient: bool) -> tuple[Array, Array]:
+        if self.timed:
+            clock.check()
         try:
             if not with_gradient:
                 return self._sum(z), None
@@ -153,7 +163,8 @@ class Density:
         if len(parts) == 1:
             return self._chunk(z, with_gradient)
         with ThreadPoolExecutor(min(MAX_THREADS, cpu_count() or 1)) as pool:  # NumPy releases the GIL
-            return _joined(list(pool.map(lambda part: self._chunk(part, with_gradient), parts)), with_gradient)
+            jobs = [pool.submit(copy_context().run, self._chunk, part, with_gradient) for part in parts]
+            return _joined([job.result() for job in jobs], with_gradient)
 
     def value_and_gradient(self, z: Array) -> tuple[Array, Array]:
         return self._in_chunks(z, True)

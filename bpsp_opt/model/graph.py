@@ -4,6 +4,7 @@ A constant's value has no axis of draws. `nodes.py` gives these the manners of a
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -45,8 +46,20 @@ class Op:
     def compute(self, *values: Array) -> Array:
         raise NotImplementedError
 
+    def with_args(self, args: list["Op"]) -> "Op":
+        """The same operation on other arguments of the same shapes."""
+        twin = copy(self)
+        twin.args = tuple(args)
+        twin.is_outcome = any(arg.is_outcome for arg in args)
+        return twin
+
 
 class Constant(Op):
+    """A what-if can replace a constant that has a name, so those computed from one keep their `formula`."""
+
+    is_assignable = False
+    formula: Op | None = None
+
     def __init__(self, value: Array) -> None:
         self.value = np.asarray(value, dtype=float)
         super().__init__(self.value.shape)
@@ -115,6 +128,9 @@ class Random(Op):
         super().__init__(shape, *distribution.parameters)
         self.name, self.distribution, self.is_outcome = name, distribution, is_outcome
 
+    def with_args(self, args: list[Op]) -> Op:
+        return Random(self.name, self.distribution.with_parameters(args), self.shape, self.is_outcome)
+
     def aligned(self, values: Iterable[Array]) -> list[Array]:
         """Parameter values, padded to broadcast against a batch of this node's values."""
         return self.distribution.aligned(values, len(self.shape))
@@ -134,14 +150,21 @@ def folded(op: Op) -> Op:
         return op
     with np.errstate(all="ignore"):
         if isinstance(op, Gather | Regression):
-            return Constant(op.compute(constants[0][None])[0])
-        return Constant(np.reshape(op.compute(*constants), op.shape))
+            result = Constant(op.compute(constants[0][None])[0])
+        else:
+            result = Constant(np.reshape(op.compute(*constants), op.shape))
+    if any(map(is_assignable, op.args)):
+        result.is_assignable, result.formula = True, op
+    return result
+
+
+def is_assignable(op: Op) -> bool:
+    """Whether a what-if may change the value."""
+    return not isinstance(op, Constant) or op.is_assignable
 
 
 def elementwise(function: Callable[..., Array] | str, *args: Any) -> Op:
     ops = [arg if isinstance(arg, Op) else Constant(arg) for arg in args]
-    if function == "log" and isinstance(ops[0], Elementwise) and ops[0].function == "exp":
-        return ops[0].args[0]
     return folded(Elementwise(function, *ops))
 
 
@@ -159,6 +182,21 @@ def in_order(targets: Iterable[Op], given: Callable[[Op], bool] = lambda op: Fal
             stack.append((op, True))
             stack.extend((arg, False) for arg in (() if given(op) else reversed(op.args)))
     return order
+
+
+def substituted(targets: list[Op], replacements: dict[Op, Op], stays: Callable[[Op], bool]) -> list[Op]:
+    """Copies of the targets that read the replacements. What `stays`, or reads none of them, is not copied."""
+    new = dict(replacements)
+    for op in in_order(targets, given=lambda op: op in replacements or stays(op)):
+        if op in new or stays(op):
+            continue
+        if isinstance(op, Constant) and op.formula is not None:
+            [formula] = substituted([op.formula], new, stays)
+            if formula is not op.formula:
+                new[op] = formula
+        elif any(arg in new for arg in op.args):
+            new[op] = op.with_args([new.get(arg, arg) for arg in op.args])
+    return [new.get(op, op) for op in targets]
 
 
 def run(order: list[Op], realise: Callable[[Random, dict[Op, Array]], Array]) -> dict[Op, Array]:

@@ -62,7 +62,12 @@ class Model:
         given = self._labels(name, labels, node.shape)
         self._check_order(name, given, node.labels, [node.op])
         node = in_label_order(node, given)
-        return self.named.setdefault(name, Node(node.op, _merged(given, node.labels)))
+        op = node.op
+        if any(op is other.op for other in self.named.values()):  # a what-if on one name must spare the other
+            op = node.reshape(node.shape).op
+        if isinstance(op, Constant):
+            op.is_assignable = True
+        return self.named.setdefault(name, Node(op, _merged(given, node.labels)))
 
     def observe(self, name: str, dist: Distribution, data: Any, censored: Any = None, power: float = 1.0) -> None:
         """Add data. NaN is missing. Where `censored` is true, the real value was at least the recorded one.

@@ -235,7 +235,7 @@ def _matmul(first: Any, second: Any) -> Node:
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[inner]:
         raise ModelError(f"The shapes {left.shape} @ {right.shape} do not fit: the inner sizes must agree.")
     left = in_label_order(left, (right.labels[inner],))
-    if isinstance(left.op, Constant) and left.ndim == 2 and right.ndim == 1:
+    if isinstance(left.op, Constant) and not left.op.is_assignable and left.ndim == 2 and right.ndim == 1:
         return Node(folded(Regression(left.op.value, right.op)), left.labels[:1])
     batch = _positions(lambda s: np.broadcast_shapes(*s), (left.shape[:-2], right.shape[:-2]), "multiply:")
     columns = slice(-1, None) if right.ndim > 1 else slice(0)

@@ -1,48 +1,58 @@
 """From values of the latents, and uniform points for the outcomes, to values of named nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Array, Floats, quietly
 from bpsp_opt.errors import ModelError
-from bpsp_opt.model.graph import Constant, Op, Random, in_order, run
-from bpsp_opt.model.model import Model
+from bpsp_opt.model.graph import Constant, Op, Random, in_order
 
 
-def _is_latent(op: Op) -> bool:
+def is_latent(op: Op) -> bool:
     return isinstance(op, Random) and not op.is_outcome
 
 
-class Simulator:
-    """Computes only what the names need. `width` is the number of uniforms that one scenario takes."""
+def uniform_spans(targets: Iterable[Op]) -> dict[str, slice]:
+    """The coordinates of a uniform point from which each outcome behind the targets is drawn."""
+    drawn = [op for op in in_order(targets, given=is_latent) if isinstance(op, Random) and op.is_outcome]
+    ends = np.cumsum([0, *(op.size for op in drawn)])
+    return {op.name: slice(int(a), int(b)) for op, a, b in zip(drawn, ends, ends[1:])}
 
-    def __init__(self, model: Model, names: Iterable[str]) -> None:
-        self.targets = {name: model[name].op for name in names}
-        self.order = in_order(self.targets.values(), given=_is_latent)
-        drawn = [op for op in self.order if isinstance(op, Random) and op.is_outcome]
-        ends = np.cumsum([0, *(op.size for op in drawn)])
-        self.spans = {op: slice(a, b) for op, a, b in zip(drawn, ends, ends[1:])}
-        self.width = int(ends[-1])
+
+class Simulator:
+    """Computes only what the targets need. The values of the `known` operations come with each call."""
+
+    def __init__(self, targets: dict[str, Op], spans: dict[str, slice], known: Collection[Op] = ()) -> None:
+        self.targets, self.spans = targets, spans
+        self.order = in_order(targets.values(), given=lambda op: is_latent(op) or op in known)
+        self.width = max((span.stop for span in spans.values()), default=0)
         self.largest = max((op.size for op in self.order if not isinstance(op, Constant)), default=1)
         loops = sum(not getattr(getattr(op, "function", None), "vectorized", True) for op in self.order)
         self.microseconds = 0.1 * self.width + 0.01 * self.largest + 20 * loops
 
     @quietly
-    def __call__(self, latents: dict[str, Array], points: Array, repeats: int = 1) -> dict[str, Array]:
-        """Each draw of the latents serves `repeats` consecutive rows of `points`."""
-        values = run([op for op in self.order if not op.is_outcome], lambda op, _: latents[op.name])
+    def __call__(
+        self, latents: dict[str, Floats], points: Floats, repeats: int, known: dict[Op, Floats]
+    ) -> dict[str, Floats]:
+        """Each draw of the latents serves `repeats` consecutive rows of `points` and of the known values."""
+        values, varying = dict(known), set(known)
 
-        def per_scenario(op: Op) -> Array:
-            stays = repeats == 1 or op.is_outcome or isinstance(op, Constant)
+        def per_scenario(op: Op) -> Floats:
+            stays = repeats == 1 or op in varying or isinstance(op, Constant)
             return values[op] if stays else np.repeat(values[op], repeats, axis=0)
 
-        for op in (op for op in self.order if op.is_outcome):
-            arguments = [per_scenario(arg) for arg in op.args]
-            if isinstance(op, Random):
-                values[op] = draw(op, points[:, self.spans[op]], arguments)
+        for op in (op for op in self.order if op not in known):
+            if isinstance(op, Random) and not op.is_outcome:
+                values[op] = latents[op.name]
+            elif isinstance(op, Random):
+                values[op] = draw(op, points[:, self.spans[op.name]], [per_scenario(arg) for arg in op.args])
+                varying.add(op)
+            elif varying.isdisjoint(op.args):
+                values[op] = op.compute(*(values[arg] for arg in op.args))
             else:
-                values[op] = op.compute(*arguments)
+                values[op] = op.compute(*map(per_scenario, op.args))
+                varying.add(op)
         result = {}
         for name, op in self.targets.items():
             result[name] = np.broadcast_to(per_scenario(op), (len(points), *op.shape))

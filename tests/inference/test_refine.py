@@ -1,8 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import bpsp_opt as bp
+from bpsp_opt import clock
 from bpsp_opt.inference import importance
 from bpsp_opt.inference.mcmc import chains
 from bpsp_opt.inference.preconditioner import Preconditioner
@@ -194,3 +197,14 @@ def test_the_sieve_grows_only_with_evidence():
     assert posterior.model["centre"].size == 2 and bp.sieve(rng.lognormal(2, 0.4, 500)).model["centre"].size == 1
     order = bp.solve(cases.newsvendor("pyomo", 1, 9), posterior).decision["order"]
     assert order == pytest.approx(np.quantile(two_humps, 0.9), rel=0.02)
+
+
+@pytest.mark.parametrize("checks", [0, 3, 30])
+def test_refine_stops_at_the_deadline_and_keeps_nothing(monkeypatch, checks):
+    posterior, calls = bp.fit(two_way(200)[0]), itertools.count()
+    with monkeypatch.context() as patch, pytest.raises(clock.OutOfTime):
+        patch.setattr(clock, "is_late", lambda: next(calls) >= checks)
+        posterior.refine()
+    with pytest.raises(bp.SolverError, match="time limit"):
+        posterior.refine(time_limit=1e-9)
+    assert posterior.refine(time_limit=600).family.startswith("exact")

@@ -68,7 +68,7 @@ class Chains:
         parents = [op for op in in_order(arg for op in chosen for arg in op.args[-1:]) if op in density.spans]
         moving = [i for op in parents for i in range(density.dim)[density.spans[op]]]
         if moving:
-            chart = Density(density.model, standardised=chosen)
+            chart = Density(density.model, standardised=chosen, timed=True)
             there = chart.unconstrain(density.constrain(draws))
             shape = Preconditioner.of_few(
                 chart, there[:: len(there) // 4], there.std(axis=0), np.array(moving), self.rng

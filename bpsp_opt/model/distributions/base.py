@@ -93,6 +93,12 @@ class Distribution:
         changed.nodes, changed.shape, changed.labels = self.broadcast(nodes)
         return changed
 
+    def with_parameters(self, parameters: list[Op]) -> Self:
+        """With other operations of the same shapes and labels."""
+        changed = copy(self)
+        changed.nodes = [Node(op, node.labels) for op, node in zip(parameters, self.nodes)]
+        return changed
+
     def in_label_order(self, labels: Labels) -> Self:
         return self.with_nodes([in_label_order(node, labels) for node in self.nodes])
 

@@ -24,8 +24,9 @@ def _log_factorials(cells: Cells) -> Op:
 
 
 def _log_mean(mean: Op) -> Op:
-    is_exponential = isinstance(mean, Elementwise) and mean.function == "exp"
-    return elementwise("log", mean if is_exponential else elementwise("add", mean, TINY))
+    if isinstance(mean, Elementwise) and mean.function == "exp":
+        return mean.args[0]
+    return elementwise("log", elementwise("add", mean, TINY))
 
 
 def _fused(function: Any, ndim: int, ops: list[Op], *values: Array) -> Array:
