@@ -4,7 +4,8 @@ from bpsp_opt.analysis import plots
 from bpsp_opt.analysis.backtest import backtest
 from bpsp_opt.analysis.evaluate import Evaluation, evaluate
 from bpsp_opt.analysis.gaps import optimality_gap
-from bpsp_opt.analysis.scenario_analysis import compare, sweep, value_of_information
+from bpsp_opt.analysis.information import value_of_information
+from bpsp_opt.analysis.scenario_analysis import compare, sweep
 from bpsp_opt.analysis.study import study
 from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
 from bpsp_opt.history import tidy_history

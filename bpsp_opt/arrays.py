@@ -7,11 +7,13 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array: TypeAlias = Any  # an ndarray, or autograd's tracer of one
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.intp]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = sparse.csr_array
 Shape: TypeAlias = tuple[int, ...]
 
 MAX_SCENARIOS = 10_000_000
@@ -59,6 +61,18 @@ def group_codes(*columns: Array) -> Array:
 def first_of_each(codes: Array) -> Array:
     """Where each of `group_codes`' numbers first appears."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def sum_by(groups: Ints, values: Floats, count: int = 0) -> Floats:
+    """The sum of the values in each of at least `count` groups."""
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def largest_by(groups: Ints, values: Floats, count: int) -> Floats:
+    """The largest value in each of `count` groups. NaN is skipped, and stands for an empty group."""
+    largest = np.full(count, np.nan)
+    np.fmax.at(largest, groups, values)
+    return largest
 
 
 def ranges(starts: Array, lengths: Array) -> Array:

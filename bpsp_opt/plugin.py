@@ -8,6 +8,7 @@ from inspect import signature
 from typing import Any, Self
 
 import cvxpy as cp
+import numpy as np
 from pyomo.environ import SolverFactory
 from pyomo.opt import SolverResults, SolverStatus, TerminationCondition
 
@@ -20,6 +21,13 @@ ENDINGS = {
     "optimal": TerminationCondition.optimal,
     "local": TerminationCondition.locallyOptimal,
     "time_limit": TerminationCondition.maxTimeLimit,
+    "target_missed": TerminationCondition.other,
+}
+CVXPY_STATUSES = {
+    "optimal": cp.OPTIMAL,
+    "local": cp.OPTIMAL_INACCURATE,
+    "time_limit": cp.USER_LIMIT,
+    "target_missed": cp.OPTIMAL_INACCURATE,
 }
 
 
@@ -61,7 +69,10 @@ class _PyomoSolver:
         results = SolverResults()
         results.solver.name, results.solver.termination_condition = self.name, ENDINGS[result.status]
         results.solver.status = SolverStatus.aborted if result.status == "time_limit" else SolverStatus.ok
-        results.problem.lower_bound = results.problem.upper_bound = result.value
+        # The value is from fresh scenarios, so the bound is put the sample's gap away from it.
+        room = result.gap * abs(result.value) if np.isfinite(result.gap) else np.inf
+        sides = (result.value - room, result.value) if result.job.sign > 0 else (result.value, result.value + room)
+        results.problem.lower_bound, results.problem.upper_bound = sides
         results.__dict__["result"] = result  # SolverResults turns other attributes into report sections
         return results
 
@@ -71,7 +82,8 @@ def _solve_cvxpy(method: str, problem: Any, verbose: bool = False, **arguments: 
     if verbose:
         print(result)
     # CVXPY has no public way to set these, short of unpacking values for the recourse as well.
-    problem._status = cp.USER_LIMIT if result.status == "time_limit" else cp.OPTIMAL
+    # As for its own nonconvex solvers, a local optimum that nothing could bound counts as optimal.
+    problem._status = cp.OPTIMAL if result.status == "local" and np.isnan(result.gap) else CVXPY_STATUSES[result.status]
     problem._value = result.value
     return result.value
 

@@ -8,7 +8,6 @@ import pyomo.environ as pyo
 from scipy import optimize, sparse
 
 import bpsp_opt as bp
-from bpsp_opt.methods.job import Job
 
 
 @dataclass
@@ -204,12 +203,17 @@ def drawn(record, points):
     return np.hstack(columns)
 
 
-def by_every_route(problem, scenarios):
-    """The optimal value by each route that applies; None where it finds the program infeasible."""
-    job = Job(problem, scenarios)
-    batch, values = job.batch(scenarios), {}
-    for route in job.engine.routes:
-        solution = job.engine.minimise([batch.average], route=route)
-        assert solution.status in ("optimal", "infeasible")
-        values[route] = None if solution.x is None else job.sign * batch.average.of(job.losses(solution.x, batch))
+def by_every_algorithm(problem, scenarios, **options):
+    """The optimal value by each algorithm that applies; None where it finds the program infeasible."""
+    values = {}
+    for name in ("averaged", "separable", "benders", "extensive"):
+        try:
+            result = bp.solve(problem, scenarios, algorithm=name, **options)
+        except bp.InfeasibleError:
+            values[name] = None
+        except bp.ModelError as error:
+            assert "does not apply" in str(error)
+        else:
+            assert (result.algorithm, result.status) == (name, "optimal"), result.trace.to_string()
+            values[name] = result.value
     return values

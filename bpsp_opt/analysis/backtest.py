@@ -22,8 +22,8 @@ from bpsp_opt.methods.job import Job
 from bpsp_opt.methods.solve import Method, decide
 from bpsp_opt.model.model import Model
 from bpsp_opt.program.problem import Problem
+from bpsp_opt.program.samples import Average
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.solvers.samples import Average
 from bpsp_opt.templates.demand import demand_model
 
 OURS = "model"
@@ -103,7 +103,7 @@ class _Plan:
         average, found = Average(job.sample(happened), np.ones(1)), {}
         for name, result in results.items():
             shares = job.service.shares(result.x, average)[0] if job.relaxed.events else [np.nan]
-            found[name] = (job.sign * job.engine.losses(result.x, average.sample)[0], np.mean(shares), result.decision)
+            found[name] = (job.sign * job.program.losses(result.x, average.sample)[0], np.mean(shares), result.decision)
         return found
 
 

@@ -1,52 +1,75 @@
 """`evaluate`: what a given decision is worth under a source."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import MAX_SCENARIOS, Array, quietly
-from bpsp_opt.errors import DataError, InfeasibleError, number_between, whole_number
-from bpsp_opt.methods.assessment import Assessment, assess
-from bpsp_opt.methods.job import Batch, Job, Source
-from bpsp_opt.methods.result import Result
-from bpsp_opt.methods.sampler import Sampler
+from bpsp_opt import clock
+from bpsp_opt.analysis.judging import Judge, checked_decision, judged
+from bpsp_opt.arrays import Floats, group_codes, quietly
+from bpsp_opt.errors import number_between
+from bpsp_opt.methods.job import Job, Source
+from bpsp_opt.methods.sampling.assessment import Assessment
+from bpsp_opt.methods.sampling.sampler import BOUNDING
 from bpsp_opt.methods.summary import service_rows
+from bpsp_opt.portable import Portable
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.report import Report, Reported, estimate, number
 from bpsp_opt.risk.cvar import CVaR
+from bpsp_opt.risk.measure import group_shares
+from bpsp_opt.sampling import generator
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.tables import labels_of, reordering
+
+INNER = 16  # outcomes for each of the two estimates of the model risk at a draw of the latents
 
 
-class Evaluation(Reported):
-    """In the program's own sign. An infeasible scenario is infinitely bad, and so then is `value`.
+class Evaluation(Reported, Portable):
+    """What `evaluate` returns, in the program's own sign.
 
-    `values` and `weights` are by scenario. `constraints` has target against achieved, for `relax`.
+    Attributes
+    ----------
+    value, stderr
+        The objective or its risk measure. It is infinitely bad if any scenario is infeasible, and not finite
+        if the tail is too heavy for a sample to give it.
+    values, weights
+        By scenario.
+    infeasible_share
+        The probability that no recourse is feasible.
+    constraints
+        Target against achieved, for `relax`.
     """
 
-    def __init__(self, job: Job, assessment: Assessment) -> None:
-        self._sign, self._assessment = job.sign, assessment
-        self.value, self.stderr = job.sign * assessment.value + 0.0, assessment.stderr
-        self.values, self.weights = job.sign * assessment.losses, assessment.weights
-        self.infeasible_share, self.constraints = assessment.infeasible_share, assessment.constraints
+    def __init__(
+        self, job: Job, assessment: Assessment, variance_of_risk: Callable[["Evaluation"], float] | None = None
+    ) -> None:
+        self._sign, self._assessment, self._variance_of_risk = job.sign, assessment, variance_of_risk
+        self._has_no_mean = bool(assessment.infeasible_share or (assessment.unsupported and job.risk is None))
+        self.value, self.stderr = self._sign * assessment.value + 0.0, assessment.stderr
+        self.values, self.weights = self._sign * assessment.losses, assessment.weights
+        self.infeasible_share, self.constraints = assessment.infeasible_share, assessment.targets.to_frame()
 
     @property
-    @quietly
     def mean(self) -> float:
-        return float(self.weights @ self.values) if not self.infeasible_share else self._sign * np.inf
+        return self.value if self._has_no_mean else float(self.weights @ self.values)
 
     @property
-    @quietly
     def variance(self) -> float:
-        return float(self.weights @ (self.values - self.mean) ** 2) if not self.infeasible_share else np.inf
+        return np.inf if self._has_no_mean else float(self.weights @ (self.values - self.mean) ** 2)
 
-    @property
+    @cached_property
     def size_biased_mean(self) -> float:
-        """E[value^2] / E[value]: the mean when each case is weighted by its size."""
-        return self.mean + self.variance / self.mean if self.mean and not self.infeasible_share else np.nan
+        """E[G^2] / E[G], where G is the expected objective given the latents: the mean that LCVB's tilt aims at.
+
+        For `Scenarios`, G is the mean of each of their `groups`; without groups, it is each scenario's value.
+        """
+        if self._has_no_mean or not self.mean or self._variance_of_risk is None:
+            return np.nan
+        return self.mean + self._variance_of_risk(self) / self.mean
 
     def quantile(self, level: Any) -> Any:
+        """Of the objective, at one level or several."""
         for each in np.ravel(level):
             number_between("A quantile's level", each, -1e-12, 1 + 1e-12)
         return self._assessment.quantile(level, self._sign)
@@ -54,49 +77,80 @@ class Evaluation(Reported):
     def cvar(self, level: float) -> float:
         """The mean of the worst 1 - level of cases: the lowest, for a program that maximises."""
         risk = CVaR(level)
-        return self._sign * (np.inf if self.infeasible_share else risk.of(self._assessment.losses, self.weights))
+        if self._has_no_mean and self._assessment.value != -np.inf:
+            return self.value
+        return self._sign * risk.of(self._assessment.losses, self.weights)
 
     def report(self) -> Report:
-        rows = [("Objective", estimate(self.value, self.stderr)), ("Scenarios", f"{len(self.values):,}")]
-        rows += [("5%, 50%, 95%", ", ".join(map(number, self.quantile([0.05, 0.5, 0.95]))))]
+        rows = [
+            ("Objective", estimate(self.value, self.stderr)),
+            ("Scenarios", f"{len(self.values):,}"),
+            ("5%, 50%, 95%", ", ".join(map(number, self.quantile([0.05, 0.5, 0.95])))),
+        ]
         if self.infeasible_share:
-            rows += [("Infeasible in", f"{100 * self.infeasible_share:.3g}% of them")]
-        else:
-            rows += [
-                ("Mean of the worst 5%", number(self.cvar(0.95))),
-                ("Standard deviation", number(np.sqrt(self.variance))),
-            ]
-        return Report("Evaluation of a decision", [rows, service_rows(self.constraints)])
+            rows.append(("Infeasible in", f"{100 * self.infeasible_share:.3g}% of them"))
+        elif not self._has_no_mean:
+            rows.append(("Mean of the worst 5%", number(self.cvar(0.95))))
+            rows.append(("Standard deviation", number(np.sqrt(self.variance))))
+        notes = [f"{self._assessment.unsupported}."] if self._assessment.unsupported else []
+        return Report("Evaluation of a decision", [rows, service_rows(self.constraints)], notes)
 
 
-def checked_decision(job: Job, decision: Any) -> Array:
-    x = job.reading.vector(decision.decision if isinstance(decision, Result) else decision)
-    if job.is_positional:
-        is_result = isinstance(decision, Result)
-        own = decision.job.labels if is_result else [axis for part in decision.values() for axis in labels_of(part)]
-        if any(reordering(axis, other) is not None for axis in own for other in job.labels):
-            raise DataError(
-                "The decision and the source have the same labels in different orders, and CVXPY matches by "
-                "position. Put both in the order of the program's variables."
-            )
-    if (broken := job.engine.broken_by(x)) is not None:
-        raise InfeasibleError(f"The decision breaks {broken}, whatever the scenario. Give one that the program allows.")
-    return np.where(job.reading.form.integer[: len(x)], np.rint(x), x)
-
-
-def batches_of(job: Job, source: Source, n_scenarios: int | None, seed: int) -> Iterable[Batch]:
-    """The same batches for the same seed, so that decisions are compared on common scenarios."""
-    if isinstance(source, Scenarios):
-        return [job.batch(source)]
-    sampler = Sampler(job, source, seed)
-    if n_scenarios is None:
-        return sampler.fresh(sampler.affordable(1.0, 256, 1 << 16))
-    return sampler.fresh(whole_number("n_scenarios", n_scenarios, 16, MAX_SCENARIOS))
+@quietly
+def _variance_of_risk(judge: Judge, x: Floats, evaluation: Evaluation) -> float:
+    source, sampler = judge.source, judge.sampler
+    if isinstance(source, Scenarios) and source.groups is not None:
+        groups = group_codes(source.groups)
+        totals, shares = group_shares(evaluation.weights, groups)
+        return float(totals @ (np.bincount(groups, shares * evaluation.values) - evaluation.mean) ** 2)
+    if sampler is None or not sampler.predictive.outcome_width:
+        return evaluation.variance
+    # Two independent inner samples at each draw: their covariance has none of their noise in it.
+    predictive, job, rng = sampler.predictive, sampler.job, generator(sampler.seed, BOUNDING)
+    draws = 2 * max(INNER, len(evaluation.values) // (2 * INNER))
+    outer, inner = predictive.nested_points(draws, INNER, rng, centred=False)
+    latents, risks = predictive.belief.latents(outer), []
+    for points in (inner, predictive.nested_points(draws, INNER, rng, centred=False)[1]):
+        losses = job.program.losses(x, job.sample(predictive.given(latents, points, INNER)))
+        risks.append(losses.reshape(draws, INNER).mean(axis=1))
+    return max(0.0, float(np.cov(*risks)[0, 1])) if predictive.belief.width else 0.0
 
 
 def evaluate(
-    problem: Problem, decision: Any, source: Source, n_scenarios: int | None = None, seed: int = 0
+    problem: Problem,
+    decision: Any,
+    source: Source,
+    n_scenarios: int | None = None,
+    seed: int = 0,
+    method: str = "auto",
+    time_limit: float | None = None,
 ) -> Evaluation:
-    """`decision` is a result, or a dict like `result.decision`. The program is left as it is."""
-    job = Job(problem, source)
-    return Evaluation(job, assess(job, checked_decision(job, decision), batches_of(job, source, n_scenarios, seed)))
+    """What a decision is worth. The program is left as it is.
+
+    Parameters
+    ----------
+    problem
+        Your program, as a `Problem`.
+    decision
+        A result, or a dict like `result.decision`.
+    source
+        A `Posterior`, or `Scenarios`.
+    n_scenarios
+        How many fresh scenarios to draw from a posterior. By default, about a second's worth.
+    seed
+        The same seed gives the same scenarios.
+    method
+        "auto" judges under the posterior that a default `solve` would use, and "nvb" under q as it is.
+    time_limit
+        Seconds for the whole call. Fewer scenarios are then drawn.
+
+    Returns
+    -------
+    Evaluation
+    """
+    with clock.limit(time_limit):
+        job = Job(problem, source)
+        with clock.overtime():
+            x = checked_decision(job, decision)
+        judge = Judge(job, judged(source, method, seed), seed)
+        return Evaluation(job, judge.assess(x, judge.batches(n_scenarios)), partial(_variance_of_risk, judge, x))

@@ -3,74 +3,33 @@
 The theory bounds these gaps by constants that cannot be computed. They are measured here instead.
 """
 
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, stdtrit
 
-from bpsp_opt.arrays import Array, power_of_two
+from bpsp_opt import clock
+from bpsp_opt.analysis.judging import judged
+from bpsp_opt.analysis.truths import FEW, Informed, knowing_the_latents
+from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import ModelError, number_between
-from bpsp_opt.methods.job import Batch, Job
+from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.methods import anytime
 from bpsp_opt.methods.result import Result
-from bpsp_opt.methods.sampler import BOUNDING, Sampler
-from bpsp_opt.progress import progress
+from bpsp_opt.methods.sampling.sampler import BOUNDING, REPLICATES, Sampler
 from bpsp_opt.report import Report, Reported, number
-from bpsp_opt.sampling import generator, uniforms
 
 TRUSTED_KHAT = 0.5
-FEW = 16  # scenarios on which a hard program can be solved to a proof, and truths to solve it for
-
-
-@dataclass(frozen=True)
-class Informed:
-    """For each draw of the latents: the best decision if it were the truth, its value, and that of ours."""
-
-    decisions: Array
-    best: Array
-    ours: Array
-
-
-def _truths(sampler: Sampler, x: Array, count: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Draws of the latents, stratified by the decision's own loss under them, which regret follows closely."""
-    predictive = sampler.predictive
-    inner = 16 if predictive.outcome_width else 1
-    pool = (
-        max(count, min(sampler.affordable(0.3, 1), sampler.largest_batch, 32768 * inner) // inner) if count > 1 else 1
-    )
-    latents = predictive.belief.latents(uniforms(pool, predictive.belief.width, rng, centred=True))
-    if pool == count:
-        return latents
-    points = np.tile(uniforms(inner, predictive.outcome_width, rng, centred=True), (pool, 1))
-    losses = sampler.job.engine.losses(x, sampler.job.sample(predictive.given(latents, points, inner)))
-    chosen = np.argsort(losses.reshape(pool, inner).mean(axis=1))[((np.arange(count) + 0.5) * pool / count).astype(int)]
-    return {name: values[chosen] for name, values in latents.items()}
-
-
-def knowing_the_latents(sampler: Sampler, x: Array) -> Informed:
-    job, predictive = copy(sampler.job), sampler.predictive
-    job.levels = None  # a level then holds under each truth's own outcomes
-    inner = sampler.affordable(0.02, 64, 512, solving=True) if predictive.outcome_width else 1
-    count = power_of_two(sampler.affordable(8, 64, 1 << 20, solving=True) / (inner + 16), 32, 256)
-    solved = inner
-    if job.engine.is_hard:
-        solved, inner, count = min(inner, FEW), 1 if inner == 1 else 256, FEW
-    count, rng = count if predictive.belief.width else 1, generator(sampler.seed, BOUNDING)
-    latents, rows = _truths(sampler, x, count, rng), []
-
-    def given(i: int, n: int) -> Batch:
-        points = uniforms(n, predictive.outcome_width, rng, centred=True)
-        return job.batch(predictive.given({name: values[[i]] for name, values in latents.items()}, points, n))
-
-    with progress("Solving for each truth", count) as step:
-        for i in range(count):
-            batch = given(i, inner)
-            best = job.decide(batch if solved == inner else given(i, solved), x).x
-            ours = job.value(x, batch)
-            rows.append((best, min(job.value(best, batch), np.inf if solved == inner else ours), ours))
-            step()
-    return Informed(*map(np.array, zip(*rows)))
+# Nominal seconds, and the least and most scenarios that they buy.
+REPLICATE = 0.02, 64, 4096
+BAYES_SAMPLE = 0.1, 64, 16384
+MATCHED = 2048  # a replicate is as large as the result's own sample, up to this
+CHEAP_SECONDS = 0.3  # replicates quicker than this are doubled in number
+PROBES = 16  # other decisions, along which the growth is measured
+NEAREST = 0.25  # of the median distance: any nearer, and the sample's kinks are all there is
+TIE = 1e-9
 
 
 class Gap(Reported):
@@ -80,26 +39,46 @@ class Gap(Reported):
     `regret` the posterior quantile at `level` of the loss against the best decision for the true latents.
     """
 
-    def __init__(self, result: Result, level: float, seed: int) -> None:
-        assert result.posterior is not None
+    def __init__(self, result: Result, posterior: Posterior, level: float, seed: int) -> None:
         self.level, self._result = level, result
-        self._job: Job = copy(result.job)
-        self._job.settings = self._job.engine.settings = self._job.settings.lasting(np.inf)
-        self._sampler = Sampler(self._job, result.posterior.refine(seed), seed)
+        self._job = copy(result.job)
+        self._sampler = Sampler(self._job, posterior, seed)
+
+    def complete(self) -> None:
+        """Compute every part now, within the deadline. The distances in decision are NaN if time runs out."""
+        with clock.portion(2):
+            _ = self._replicates
+        with clock.share(0.6):
+            _ = self._informed
+        try:
+            _ = self._around_the_optimum
+        except clock.OutOfTime:
+            self._around_the_optimum = np.nan, np.nan
 
     @cached_property
-    def _replicates(self) -> tuple[Array, Array]:
-        """Each replicate's gap is our value less a lower bound on the optimum, on the same scenarios."""
-        job, x = self._job, self._result.x
-        n = max(self._sampler.affordable(0.02, 64, 4096, solving=True), min(len(self._result.scenarios), 2048))
-        count = 16 if n <= self._sampler.affordable(0.3, 1, solving=True) else 8
-        n, count = (FEW, 8) if job.engine.is_hard else (n, count)
-        gaps, optima = [], []
-        for i, own in enumerate(self._sampler.replicas(count)):
-            batch = own.independent(n, BOUNDING, i)
-            solution = job.decide(batch, x)
-            optima.append(job.value(solution.x, batch) - solution.gap)
-            gaps.append(job.value(x, batch) - optima[-1])
+    def _replicates(self) -> tuple[Floats, Floats]:
+        """Each replicate's gap, and its lower bound on the optimum. The gap is our value there less that bound."""
+        job, sampler, x = self._job, self._sampler, self._result.x
+        n = max(sampler.to_solve(*REPLICATE), min(len(self._result.scenarios), MATCHED))
+        count = REPLICATES * (2 if n <= sampler.to_solve(CHEAP_SECONDS, 1) else 1)
+        n, count = (FEW, REPLICATES) if job.is_hard else (n, count)
+        if clock.is_limited():
+            with clock.share(1 / count):
+                n = min(n, sampler.to_solve(np.inf, FEW))
+        # Against tuned levels, or where nothing can be proven, the best decision found stands for the optimum.
+        is_tuned = job.levels is not None and job.levels.is_tuned.any()
+        gaps: list[float] = []
+        optima = []
+        for i, own in enumerate(sampler.replicas(count)):
+            with suppress(clock.OutOfTime), clock.portion(count - i):
+                with clock.overtime():
+                    batch = own.independent(n, BOUNDING, i)
+                    ours = job.value(x, batch)
+                found = anytime.decide(job, batch, x)
+                optima.append(found.value if is_tuned or np.isnan(found.bound) else found.bound)
+                gaps.append(ours - optima[-1])
+        if len(gaps) < 2:
+            raise clock.OutOfTime
         return np.array(gaps), np.array(optima)
 
     @property
@@ -111,18 +90,19 @@ class Gap(Reported):
         gaps = self._replicates[0]
         if not np.isfinite(gaps).all():
             return np.inf
-        return max(0.0, float(gaps.mean() + stdtrit(len(gaps) - 1, self.level) * gaps.std(ddof=1) / np.sqrt(len(gaps))))
+        stderr = gaps.std(ddof=1) / np.sqrt(len(gaps))
+        return max(0.0, float(gaps.mean() + stdtrit(len(gaps) - 1, self.level) * stderr))
 
     @cached_property
     def _informed(self) -> Informed:
         return knowing_the_latents(self._sampler, self._result.x)
 
     @property
-    def regrets(self) -> Array:
+    def regrets(self) -> Floats:
         """Posterior draws of the true regret."""
         return np.maximum(self._informed.ours - self._informed.best, 0)
 
-    def _quantile(self, values: Array) -> float:
+    def _quantile(self, values: Floats) -> float:
         return float(np.quantile(values, self.level, method="hazen" if np.isfinite(values).all() else "higher"))
 
     @property
@@ -142,27 +122,27 @@ class Gap(Reported):
     @property
     def true_decision_distance(self) -> float:
         informed = self._informed
-        is_tie = informed.ours - informed.best <= 1e-9 * np.abs(informed.best)
+        is_tie = informed.ours - informed.best <= TIE * np.abs(informed.best)
         return self._quantile(np.linalg.norm(informed.decisions - self._result.x, axis=1) * ~is_tie)
 
     @cached_property
     def _around_the_optimum(self) -> tuple[float, float]:
         job, x = self._job, self._result.x
-        batch = self._sampler.for_solving(
-            max(len(self._result.scenarios), self._sampler.affordable(0.1, 64, 16384, solving=True))
-        )
-        best = job.decide(batch, x).x
+        batch = self._sampler.for_solving(max(len(self._result.scenarios), self._sampler.to_solve(*BAYES_SAMPLE)))
+        with clock.share(0.5):
+            best = anytime.decide(job, batch, x).x
+        assert best is not None
         least = job.value(best, batch)
         # Between feasible decisions lie only feasible ones, unless some are integers.
-        others = self._informed.decisions[:: max(1, len(self._informed.decisions) // 16)]
+        others = self._informed.decisions[:: max(1, len(self._informed.decisions) // PROBES)]
         shares = (1.0,) if job.reading.form.integer.any() else (1.0, 0.5)
         probes = np.array([best + share * (other - best) for other in (x, *others) for share in shares])
         distances = np.linalg.norm(probes - best, axis=1)
-        far = distances > 0.25 * np.median(distances)  # nearer than that, the sample's kinks are all there is
+        far = distances > NEAREST * np.median(distances)
         growth = [
             (job.value(probe, batch) - least) / distance**2 for probe, distance in zip(probes[far], distances[far])
         ]
-        is_tie = job.value(x, batch) - least <= 1e-9 * abs(least)
+        is_tie = job.value(x, batch) - least <= TIE * abs(least)
         return 0.0 if is_tie else float(np.linalg.norm(x - best)), max(0.0, min(growth, default=np.inf))
 
     @property
@@ -178,7 +158,7 @@ class Gap(Reported):
     @property
     def radius(self) -> float:
         """How far from the Bayes decision a gap of `bayes` can lie, at that growth."""
-        return float(np.sqrt(self.bayes / self.growth)) if self.growth > 0 else np.inf
+        return float(np.sqrt(self.bayes / self.growth)) if self.growth != 0 else np.inf
 
     @property
     def evidence(self) -> tuple[float, float | None]:
@@ -221,9 +201,31 @@ class Gap(Reported):
         return Report("Optimality gap", [against_bayes, against_truth, fit])
 
 
-def optimality_gap(result: Result, level: float = 0.95, seed: int = 0) -> Gap:
+def optimality_gap(result: Result, level: float = 0.95, seed: int = 0, time_limit: float | None = None) -> Gap:
+    """How far a decision is from the Bayes decision, and from the best one for the true latents.
+
+    Parameters
+    ----------
+    result
+        From `solve` on a posterior.
+    level
+        The confidence of the bounds.
+    seed
+        The same seed gives the same figures.
+    time_limit
+        Seconds for all the parts, which are then computed at once and not when first asked for. Solves that
+        are cut short give looser bounds.
+
+    Returns
+    -------
+    Gap
+    """
     if not isinstance(result, Result) or result.posterior is None:
-        raise ModelError(
-            "optimality_gap takes a result solved on a posterior. On Scenarios, a result is already exact."
-        )
-    return Gap(result, number_between("level", level, 0, 1), seed)
+        raise ModelError("optimality_gap takes a result solved on a posterior. On Scenarios, see `result.gap`.")
+    with clock.limit(time_limit):
+        posterior = judged(result.posterior, "bayes", seed)
+        assert isinstance(posterior, Posterior)
+        gap = Gap(result, posterior, number_between("level", level, 0, 1), seed)
+        if time_limit is not None:
+            gap.complete()
+        return gap

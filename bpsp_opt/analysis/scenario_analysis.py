@@ -1,38 +1,38 @@
-"""Decisions side by side, the value of information, and sweeps; all on common scenarios."""
+"""Decisions side by side, and sweeps; all on common scenarios."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.analysis.evaluate import batches_of, checked_decision
-from bpsp_opt.analysis.gaps import knowing_the_latents
-from bpsp_opt.arrays import Array, power_of_two, quietly
+from bpsp_opt import clock
+from bpsp_opt.analysis.judging import Judge, checked_decision, judged
+from bpsp_opt.arrays import quietly
 from bpsp_opt.errors import Error, InfeasibleError, ModelError, check_type
 from bpsp_opt.inference.beliefs import Particles
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods.assessment import assess
-from bpsp_opt.methods.job import Batch, Job, Source, check_arguments
-from bpsp_opt.methods.sampler import Sampler
+from bpsp_opt.methods.job import Job, Source, check_arguments
+from bpsp_opt.methods.result import Result
+from bpsp_opt.methods.sampling.assessment import Assessment
 from bpsp_opt.methods.solve import decide
 from bpsp_opt.program.problem import Problem, language_of
 from bpsp_opt.program.relaxations import Chance
-from bpsp_opt.report import Report, Reported, number
 from bpsp_opt.sampling import generator, uniforms
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.solvers.samples import Average
 from bpsp_opt.tables import entry_names
 
+SECONDS, FEWEST, MOST = 0.5, 64, 16384  # scenarios that stand for a posterior in one solve
+MEAN_DRAWS = 512  # from which the latents' means are taken
+SOLVING_SHARE = 0.75  # of the time left, for the decisions that `compare` makes itself
 
-def _scenarios(job: Job, source: Source, seed: int, most: int = 16384) -> Scenarios:
-    if isinstance(source, Scenarios):
-        return source
-    sampler = Sampler(job, source, seed)
-    return sampler.for_solving(sampler.affordable(0.5, 64, most, solving=True)).scenarios
+
+def solving_scenarios(judge: Judge, most: int = MOST) -> Scenarios:
+    if judge.sampler is None:
+        assert isinstance(judge.source, Scenarios)
+        return judge.source
+    return judge.sampler.for_solving(judge.sampler.to_solve(SECONDS, FEWEST, most)).scenarios
 
 
 def at_the_mean(scenarios: Scenarios) -> Scenarios:
@@ -42,114 +42,118 @@ def at_the_mean(scenarios: Scenarios) -> Scenarios:
 
 def plug_in(posterior: Posterior) -> Posterior:
     """The latents taken as known, at their posterior means."""
-    draws = posterior.belief.latents(uniforms(512, posterior.belief.width, generator(0), centred=True))
-    return posterior.holding(
-        Particles({name: x.mean(axis=0, keepdims=True) for name, x in draws.items()}, np.ones(1)), "plug-in"
-    )
+    draws = posterior.belief.latents(uniforms(MEAN_DRAWS, posterior.belief.width, generator(0), centred=True))
+    means = {name: values.mean(axis=0, keepdims=True) for name, values in draws.items()}
+    return posterior.holding(Particles(means, np.ones(1)), "plug-in")
 
 
-def _usual_decisions(problem: Problem, job: Job, source: Source, seed: int) -> dict[str, Any]:
-    """Those that the program admits: the mean-value decision, say, may be infeasible."""
+def _usual_decisions(problem: Problem, source: Source, judge: Judge, seed: int) -> dict[str, Result]:
+    """Those that the program admits and time allows: the mean-value decision, say, may be infeasible."""
     sources: dict[str, tuple[Source, str]] = {"stochastic": (source, "auto")}
-    if isinstance(source, Posterior):
-        if source.optimum:
-            sources = {method: (source, method) for method in ("bayes", "nvb", "lcvb")}
-        sources |= {"plug-in": (plug_in(source), "auto")} if source.belief.width else {}
-    sources["mean value"] = at_the_mean(_scenarios(job, source, seed)), "auto"
-    decisions: dict[str, Any] = {}
-    for name, (own, method) in sources.items():
-        with suppress(*[Error] * bool(decisions)):
-            decisions[name] = decide(problem, own, method, seed=seed)
+    if isinstance(source, Posterior) and source.optimum:
+        sources = {method: (source, method) for method in ("bayes", "nvb", "lcvb")}
+    if isinstance(judge.source, Posterior) and judge.source.belief.width:
+        sources["plug-in"] = plug_in(judge.source), "auto"
+    with clock.overtime(1 - SOLVING_SHARE):
+        sources["mean value"] = at_the_mean(solving_scenarios(judge)), "auto"
+    decisions: dict[str, Result] = {}
+    for done, (name, (own, method)) in enumerate(sources.items()):
+        try:
+            with clock.portion(len(sources) - done):
+                decisions[name] = decide(problem, own, method, seed=seed)
+        except Error:
+            if not decisions:
+                raise
     return decisions
 
 
 @quietly
 def compare(
-    problem: Problem, source: Source, decisions: Mapping[str, Any] | None = None, seed: int = 0
+    problem: Problem,
+    source: Source,
+    decisions: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    method: str = "auto",
+    time_limit: float | None = None,
 ) -> pd.DataFrame:
-    """One row per named decision. `gap` is how much worse than the best it is, with a paired error.
+    """Judge several decisions on common scenarios.
 
-    With `relax`, the best is taken among those that have `met` every target.
+    Parameters
+    ----------
+    problem, source, seed, method
+        As for `evaluate`.
+    decisions
+        Names to results, or to dicts like `result.decision`. By default: each method that the source allows,
+        the plug-in, and the decision for the mean scenario.
+    time_limit
+        Seconds for the whole call, which the default decisions share.
 
-    By default: each method, the plug-in and the mean-value decision. They are judged under `source` as it
-    is, so pass `posterior.refine()` with your own `decisions` to judge under the exact posterior.
+    Returns
+    -------
+    DataFrame
+        One row for each decision. `gap` is how much worse than the best it is, with a paired error. With
+        `relax`, the best is taken among those that have `met` every target.
     """
-    job = Job(problem, source)
-    if decisions is None:
-        decisions = _usual_decisions(problem, job, source, seed)
-    if not isinstance(decisions, Mapping) or not decisions:
-        raise ModelError("`decisions` must be a dict from names to results or decisions.")
-    batches = list(batches_of(job, source, None, seed))
-    assessments = {name: assess(job, checked_decision(job, d), batches) for name, d in decisions.items()}
-    best = min(assessments.values(), key=lambda each: (not each.constraints["met"].all(), each.replicates.mean()))
+    with clock.limit(time_limit):
+        job = Job(problem, source)
+        judge = Judge(job, judged(source, method, seed), seed)
+        if decisions is None:
+            with clock.share(SOLVING_SHARE):
+                decisions = _usual_decisions(problem, source, judge, seed)
+        if not isinstance(decisions, Mapping) or not decisions:
+            raise ModelError("`decisions` must be a dict from names to results or decisions.")
+        with clock.share(1 / len(decisions)):  # which sizes the sample
+            batches = judge.batches()
+        with clock.overtime():
+            vectors = {name: checked_decision(job, decision) for name, decision in decisions.items()}
+            batches = list(batches)
+        assessments: dict[str, Assessment] = {}
+        for name, x in vectors.items():
+            with clock.portion(len(vectors) - len(assessments)):
+                assessments[name] = judge.assess(x, batches)
+    common = min(len(each.replicates) for each in assessments.values())
+    best = min(assessments.values(), key=lambda each: (not each.targets.is_met.all(), each.replicates[:common].mean()))
     rows = {}
     for name, each in assessments.items():
-        paired = each.replicates - best.replicates
+        paired = each.replicates[:common] - best.replicates[:common]
         rows[name] = {
             "value": job.sign * each.value,
             "stderr": each.stderr,
             "gap": paired.mean(),
-            "gap_stderr": paired.std(ddof=1) / np.sqrt(len(paired)) if len(paired) > 1 else 0.0,
+            "gap_stderr": paired.std(ddof=1) / np.sqrt(common) if common > 1 else 0.0,
             "infeasible_share": each.infeasible_share,
-            **({"met": each.constraints["met"].all()} if job.relaxed else {}),
-            **each.constraints["achieved"],
+            **({"met": each.targets.is_met.all()} if job.relaxed else {}),
+            **dict(zip(each.targets.names, each.targets.achieved)),
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("decision")
 
 
-@dataclass(repr=False)
-class Information(Reported):
-    """In the objective's units. `evppi` is None for Scenarios."""
-
-    evpi: float
-    vss: float
-    evppi: float | None
-
-    def report(self) -> Report:
-        rows = [
-            ("Knowing the outcome (EVPI)", number(self.evpi)),
-            ("Planning for uncertainty, not for the mean (VSS)", number(self.vss)),
-        ]
-        if self.evppi is not None:
-            rows.append(("Knowing the latents: the most that data can add (EVPPI)", number(self.evppi)))
-        return Report("The value of", [rows])
-
-
-def value_of_information(problem: Problem, source: Source, seed: int = 0) -> Information:
-    job = Job(problem, source)
-    if job.relaxed:
-        raise ModelError(
-            "With `relax`, one scenario has no optimum of its own, so the value of information is undefined."
-        )
-    most = power_of_two(4e6 / (1 + job.engine.foresight.evaluator.microseconds), 64, 16384)
-    batch: Batch = job.batch(_scenarios(job, source, seed, most))
-    x = job.decide(batch).x
-    value, foreseen = job.value(x, batch), job.engine.foresight.losses(np.zeros(0), batch.sample)
-    mean = job.sample(at_the_mean(batch.scenarios))
-    naive = job.engine.minimise([Average(mean, np.ones(1))]).x
-    evpi = max(0.0, value - job.measured(foreseen, batch.scenarios.weights, batch.groups))
-    vss = np.inf if naive is None else max(0.0, job.value(naive, batch) - value)
-    if isinstance(source, Scenarios):
-        return Information(evpi, vss, None)
-    informed = knowing_the_latents(Sampler(job, source, seed), x)
-    return Information(evpi, vss, float(np.clip(np.mean(informed.ours - informed.best), 0, evpi)))
-
-
 def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[float], **options: Any) -> pd.DataFrame:
-    """A frontier: one row per value of a scalar Param or Parameter, or per level of a `Chance` in `relax`.
+    """A frontier: solve for each of several values, on the same scenarios. The program is left as it was.
 
-    `options` go to `solve`. Every value is solved and judged on the same scenarios, and an infeasible one
-    gives a row of NaN. The program is left as it was.
+    Parameters
+    ----------
+    problem, source
+        As for `solve`.
+    parameter
+        A scalar Param or Parameter; or a `Chance` in the problem's `relax`, whose level is then varied.
+    values
+        The values that it takes.
+    **options
+        Those of `solve`. A `time_limit` is for the whole call.
+
+    Returns
+    -------
+    DataFrame
+        One row for each value. A row is NaN if it is infeasible, or no time was left for it.
     """
     check_arguments(problem, source)
     check_type("`values`", values, Iterable, "a list of numbers")
     is_level = isinstance(parameter, Chance)
     if is_level and not any(parameter is item for item in problem.relax):
         raise ModelError("The Chance to sweep must be the very object that is in the problem's `relax`.")
-    is_param = getattr(getattr(parameter, "ctype", None), "__name__", type(parameter).__name__) in (
-        "Param",
-        "Parameter",
-    )
+    kind = getattr(parameter, "ctype", type(parameter))
+    is_param = getattr(kind, "__name__", None) in ("Param", "Parameter")
     if not is_level and not (language_of(parameter) == problem.language and is_param and hasattr(parameter, "value")):
         raise ModelError("sweep takes one mutable Param (or one entry of it), a cvxpy.Parameter, or a bp.Chance.")
     if not is_level and problem.language == "pyomo" and not parameter.parent_component().mutable:
@@ -157,14 +161,18 @@ def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[flo
             f"The Param {parameter.name!r} is not mutable, so a sweep would change nothing. Declare mutable=True."
         )
     rows, before = {}, None if is_level else parameter.value
+    values = list(values)
     try:
-        for value in values:
-            varied = copy(problem)
-            if is_level:
-                varied.relax = [Chance(c.constraint, value, c.joint) if c is parameter else c for c in problem.relax]
-            else:
-                _set(parameter, value)
-            rows[value] = _frontier_row(varied, source, options)
+        with clock.limit(options.pop("time_limit", None)):
+            for done, value in enumerate(values):
+                varied = copy(problem)
+                if is_level:
+                    changed = Chance(parameter.constraint, value, parameter.joint)
+                    varied.relax = [changed if item is parameter else item for item in problem.relax]
+                else:
+                    _set(parameter, value)
+                with clock.portion(len(values) - done):
+                    rows[value] = _frontier_row(varied, source, options)
     finally:
         if not is_level:
             parameter.value = before
@@ -184,10 +192,12 @@ def _frontier_row(problem: Problem, source: Source, options: dict[str, Any]) -> 
         result = decide(problem, source, **options)
     except InfeasibleError:
         return {"value": np.nan, "stderr": np.nan, "status": "infeasible"}
+    except clock.OutOfTime:
+        return {"value": np.nan, "stderr": np.nan, "status": "time_limit"}
     if isinstance(source, Posterior):  # the same count from here on gives the same scenarios
         options["n_scenarios"] = len(result.scenarios)
     row = {"value": result.value, "stderr": result.stderr, "status": result.status, **result.constraints["achieved"]}
     for name, values in result.decision.items():
-        flat: Array = np.ravel(values)
-        row.update(zip(entry_names(name, np.shape(values), tuple(getattr(values, "axes", ()))), flat))
+        names = entry_names(name, np.shape(values), tuple(getattr(values, "axes", ())))
+        row.update(zip(names, np.ravel(values)))
     return row

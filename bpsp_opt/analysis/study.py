@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpsp_opt import clock
 from bpsp_opt.analysis.tasks import run_all
-from bpsp_opt.arrays import quietly
+from bpsp_opt.arrays import Floats, quietly
 from bpsp_opt.errors import Error, ModelError, check_type, whole_number
 from bpsp_opt.inference.fit import fit
+from bpsp_opt.methods import anytime
 from bpsp_opt.methods.job import Job, Source
-from bpsp_opt.methods.sampler import Sampler
+from bpsp_opt.methods.sampling.sampler import Sampler
 from bpsp_opt.methods.solve import decide
 from bpsp_opt.model.model import Model
 from bpsp_opt.program.problem import Problem
@@ -23,6 +25,9 @@ from bpsp_opt.scenarios import Scenarios
 
 METHODS = {"nvb": ("auto", "nvb"), "lcvb": ("auto", "lcvb"), "bayes": ("auto", "bayes"), "plug-in": ("mle", "auto")}
 GAPS = ["value_error", "decision_error", "regret"]
+TRUTH = 2, 1024, 1 << 16  # nominal seconds, and the least and most scenarios that stand for the truth
+# Shares of the time left: for the best decision under the truth, and then for the runs.
+TRUTH_SHARE, RUNS_SHARE = 0.2, 0.8
 
 
 @dataclass(repr=False)
@@ -58,6 +63,32 @@ class Study:
         )
 
 
+class _Reference:
+    """The best decision under the truth, on one large sample from it."""
+
+    def __init__(self, job: Job, truth: Source, seed: int) -> None:
+        self.job = job
+        with clock.share(TRUTH_SHARE):
+            if isinstance(truth, Scenarios):
+                self.batch = job.batch(truth)
+            else:
+                sampler = Sampler(job, truth, seed)
+                self.batch = sampler.for_solving(sampler.to_solve(*TRUTH))
+            best = anytime.decide(job, self.batch).x
+        assert best is not None
+        self.best, self.least = best, job.value(best, self.batch)
+
+    def errors(self, x: Floats, value: float) -> tuple[float, float, float] | Exception:
+        """In the order of `GAPS`."""
+        try:
+            with clock.overtime():
+                regret = self.job.value(x, self.batch) - self.least
+        except clock.OutOfTime as error:
+            return error
+        is_tie = abs(regret) <= 1e-12 * abs(self.least)
+        return abs(value - self.least), 0.0 if is_tie else float(np.linalg.norm(x - self.best)), regret
+
+
 def _replicate(
     problem: Problem,
     simulate: Callable[..., Any],
@@ -73,9 +104,10 @@ def _replicate(
     found: dict[str, Any] = {}
     for name, (family, method) in methods.items():
         try:
-            if family not in fits:
-                fits[family] = fit(model, family, own_seed)
-            result = decide(problem, fits[family], method, n_scenarios=n_scenarios, seed=own_seed)
+            with clock.portion(len(methods) - len(found)):
+                if family not in fits:
+                    fits[family] = fit(model, family, own_seed)
+                result = decide(problem, fits[family], method, n_scenarios=n_scenarios, seed=own_seed)
             found[name] = result.x, result.assessment.value
         except Error as error:
             found[name] = error
@@ -93,10 +125,32 @@ def study(
     n_scenarios: int | None = None,
     executor: Executor | None = None,
     seed: int = 0,
+    time_limit: float | None = None,
 ) -> Study:
-    """`simulate(size, rng)` makes data, `model(data)` a Model, and `truth` is the true source of scenarios.
+    """Each method's errors against the length of the history, by simulation from a known truth.
 
-    `methods` are among "nvb", "lcvb", "bayes" and "plug-in", or a dict from names to (family, method).
+    Parameters
+    ----------
+    problem
+        Your program, as a `Problem`.
+    truth
+        The true source of scenarios.
+    simulate, model
+        `simulate(size, rng)` makes data, and `model(data)` a `Model`.
+    sizes, replications
+        The lengths of history, and how many histories of each.
+    methods
+        Among "nvb", "lcvb", "bayes" and "plug-in"; or a dict from names to (family, method).
+    n_scenarios, seed
+        As for `solve`.
+    executor
+        Any `concurrent.futures` executor, or a Dask client.
+    time_limit
+        Seconds for the whole call, which the runs share. One that gets no answer is listed in `failures`.
+
+    Returns
+    -------
+    Study
     """
     check_type("`sizes`", sizes, Iterable, "a list of sample sizes")
     check_type("`methods`", methods, list | tuple | Mapping, "a list of names, or a dict")
@@ -109,25 +163,20 @@ def study(
     tasks = [
         (whole_number("A size", n), r) for n in sizes for r in range(whole_number("replications", replications, 2))
     ]
-    job = Job(problem, truth)
-    if isinstance(truth, Scenarios):
-        batch = job.batch(truth)
-    else:
-        sampler = Sampler(job, truth, seed)
-        batch = sampler.for_solving(sampler.affordable(2, 1024, 1 << 16, solving=True))
-    best = job.decide(batch).x
-    least, runs, failures = job.value(best, batch), [], []
     work = partial(_replicate, problem, simulate, model, dict(methods), n_scenarios, seed)
-    for (size, replication), found in zip(tasks, run_all(work, tasks, executor, "Replications")):
-        for name in methods:
-            answer = found if isinstance(found, Exception) else found[name]
-            if isinstance(answer, Exception):
-                failures.append((name, size, replication, str(answer)))
-                continue
-            x, value = answer
-            regret = job.value(x, batch) - least
-            distance = 0.0 if abs(regret) <= 1e-12 * abs(least) else np.linalg.norm(x - best)  # optima may tie
-            runs.append((name, size, replication, abs(value - least), distance, regret))
+    with clock.limit(time_limit):
+        reference = _Reference(Job(problem, truth), truth, seed)
+        with clock.share(RUNS_SHARE):
+            answers = run_all(work, tasks, executor, "Replications")
+        runs, failures = [], []
+        for (size, replication), found in zip(tasks, answers):
+            for name in methods:
+                answer = found if isinstance(found, Exception) else found[name]
+                errors = answer if isinstance(answer, Exception) else reference.errors(*answer)
+                if isinstance(errors, Exception):
+                    failures.append((name, size, replication, str(errors)))
+                else:
+                    runs.append((name, size, replication, *errors))
     if not runs:
         raise ModelError(f"Every run failed; the first with: {failures[0][-1]}")
     keys = ["method", "size", "replication"]

@@ -1,42 +1,59 @@
-"""`Job`: one reading of a problem, with the engine, the risk measure and the service levels that it needs."""
+"""`Job`: one reading of a problem, which says what a decision gives on a batch and which decision is best."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bpsp_opt.arrays import Array, group_codes
-from bpsp_opt.errors import DataError, ModelError, SolverError, check_type, listing
+from bpsp_opt.algorithms.contract import SampledProgram, WarmStart
+from bpsp_opt.algorithms.planner import Planner
+from bpsp_opt.algorithms.verify import Verified
+from bpsp_opt.arrays import Floats, Ints, group_codes
+from bpsp_opt.backends.answer import Effort
+from bpsp_opt.backends.backend import Backend
+from bpsp_opt.errors import DataError, InfeasibleError, ModelError, check_type, listing
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods import infeasibility
-from bpsp_opt.methods.events import Relaxed, Service
-from bpsp_opt.methods.levels import Levels, Limits
+from bpsp_opt.methods.infeasibility import Infeasibility
+from bpsp_opt.methods.sampling.levels import Levels, Limits
 from bpsp_opt.program.problem import Problem
+from bpsp_opt.program.samples import Average, Measure, Sample
+from bpsp_opt.recourse.evaluator import Losses
+from bpsp_opt.recourse.hindsight import Hindsight
+from bpsp_opt.recourse.program import Program, unbounded
+from bpsp_opt.recourse.service import Achieved, Service
+from bpsp_opt.reformulate.magnitudes import Typical
+from bpsp_opt.reformulate.relaxed import Relaxed
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.solvers import diagnosis, risk
-from bpsp_opt.solvers.engine import Engine
-from bpsp_opt.solvers.risk_routes import Measure
-from bpsp_opt.solvers.samples import Average, Sample, Settings, Solution
-from bpsp_opt.solvers.scaling import Typical
 
 Source = Posterior | Scenarios
-DEFAULTS = Settings()
+TOL = 1e-3
+# Searches aim at this share of `tol`. Given scenarios have an exact answer, but a sample's has an error anyway.
+GIVEN_GAP, SAMPLED_GAP = 1e-3, 1e-2
+TYPICAL_SCENARIOS = 16  # drawn to choose the units
+HARD_BINARIES = 10
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Scenarios, with the features that they give the program. `groups` is set for a risk over latents."""
+    """Scenarios, with the features that they give the program. `groups` is set for a risk over latents.
+
+    `known` keeps the losses that `verify` has computed, by decision.
+    """
 
     scenarios: Scenarios
     sample: Sample
-    groups: Array = None
+    groups: Ints | None = None
+    known: dict[bytes, Losses] = field(default_factory=dict)
+
+    @property
+    def weights(self) -> Floats:
+        return self.scenarios.weights
 
     @property
     def average(self) -> Average:
-        return Average(self.sample, self.scenarios.weights)
+        return Average(self.sample, self.weights)
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -52,44 +69,60 @@ def check_arguments(problem: Any, source: Any) -> None:
 
 
 class Job:
-    """`engine` knows the program without its relaxed rows; `limits` has what last stood in for them."""
+    """`program` lacks the relaxed rows, and `limits` has what last stood in for them.
 
-    def __init__(self, problem: Problem, source: Source, settings: Settings = DEFAULTS) -> None:
+    Decisions are in the user's units, and values in the form's sign: less is better.
+    """
+
+    def __init__(
+        self, problem: Problem, source: Source, solver: Any = None, tol: float = TOL, algorithm: str | None = None
+    ) -> None:
         check_arguments(problem, source)
+        proves = isinstance(source, Scenarios) and not source.is_rough
+        effort = Effort(tol * (GIVEN_GAP if proves else SAMPLED_GAP), proves)
+        self.planner = Planner(effort, tol, algorithm)
         self.reading, self.names, self.risk = problem.read(), list(problem.uncertain), problem.risk
         self.sign, self.inputs = self.reading.sign, self.reading.inputs
-        takes_cones = problem.language == "cvxpy" or settings.solver is None
-        proves = isinstance(source, Scenarios) and not source.is_rough
-        self.settings = replace(settings, takes_cones=takes_cones, proves=proves)
         if source.assigned and source.assigned.isdisjoint(self.names):
             warnings.warn(
                 f"The what-if on {listing(sorted(source.assigned))} changes nothing: the problem reads "
-                f"{listing(self.names)}, and assign does not recompute other names. Assign those.",
+                f"{listing(self.names)}. Assign one of those, or in a posterior a name that they depend on.",
                 stacklevel=4,
             )
-        self.relaxed = Relaxed(self.reading, problem.relax)
         if isinstance(source, Posterior):
             predictive = source.predictive(self.names)
-            source = predictive.at(predictive.points(16, np.random.default_rng(0), centred=True))
+            source = predictive.at(predictive.points(TYPICAL_SCENARIOS, np.random.default_rng(0), centred=True))
         self.labels = [axis for name in self.names if name in source for axis in source.labels[name]]
         self.is_positional = problem.language == "cvxpy"
         self._ready = {source: Sample(self.inputs.features(source))}  # kept for its first use, and no longer
         typical = Typical.of(self._ready[source].features)
-        self.engine = Engine(self.relaxed.base, typical, self.settings, self.reading.solve)
-        self.service, self.limits = Service(self.relaxed, self.engine), Limits(self.engine)
-        self.levels: Levels | None = None
+        self.relaxed = Relaxed(self.reading, problem.relax, typical)
+        self.program = Program(self.relaxed.base, typical, Backend(str(problem.language), solver))
+        self.hindsight = Hindsight(self.program)
+        self.infeasibility = Infeasibility(self.program, self.hindsight, self.inputs)
+        self.service, self.limits = Service(self.relaxed, self.program), Limits(self.program)
+        self.levels: Levels | None = None  # without them, each batch is taken as the whole distribution
 
     @property
     def is_over_latents(self) -> bool:
         return self.risk is not None and self.risk.over == "latents"
 
+    @property
+    def is_hard(self) -> bool:
+        """Whether one solve takes seconds however few its scenarios: many binaries, and recourse that ties them."""
+        form = self.program.form
+        is_general = self.planner.for_large_samples(self.program).name in ("benders", "extensive")
+        return is_general and bool(form.binary[: form.decisions].sum() > HARD_BINARIES)
+
     def batch(self, scenarios: Scenarios) -> Batch:
-        if self.is_over_latents and scenarios.groups is None:
+        if not self.is_over_latents:
+            return Batch(scenarios, self.sample(scenarios))
+        if scenarios.groups is None:
             raise DataError(
                 "A risk over latents needs a posterior, or Scenarios with `groups`. Or use over='outcomes'."
             )
-        groups = group_codes(scenarios.groups) if self.is_over_latents else None
-        if groups is not None and groups.max() == len(groups) - 1 and scenarios.outcomes.intersection(self.names):
+        groups = group_codes(scenarios.groups)
+        if groups.max() == len(groups) - 1 and scenarios.outcomes.intersection(self.names):
             raise DataError(
                 "A risk over latents needs several outcomes for each draw, and these scenarios have one. Pass the "
                 "posterior itself."
@@ -99,98 +132,83 @@ class Job:
     def sample(self, scenarios: Scenarios) -> Sample:
         return self._ready.pop(scenarios, None) or Sample(self.inputs.features(scenarios))
 
-    def confirm_levels_on(self, batches: Sequence[Batch]) -> None:
-        self.levels = Levels(self.service, [batch.average for batch in batches])
-
-    def losses(self, x: Array, batch: Batch) -> Array:
+    def losses(self, x: Floats, batch: Batch) -> Floats:
         """Scenario by scenario, heedless of the relaxed rows."""
-        return self.engine.losses(x, batch.sample)
+        known = batch.known.get(x.tobytes())
+        return self.program.losses(x, batch.sample) if known is None else known.total
 
-    def outcome(self, x: Array, batch: Batch) -> tuple[Array, pd.DataFrame | None]:
+    def evaluate(self, x: Floats, batch: Batch) -> Losses:
+        """The same with their spread, kept with the batch."""
+        if x.tobytes() not in batch.known:
+            batch.known[x.tobytes()] = self.program.evaluate(x, batch.sample, batch.weights)
+        return batch.known[x.tobytes()]
+
+    def outcome(self, x: Floats, batch: Batch) -> tuple[Floats, Achieved | None]:
         """The losses with the relaxed rows honoured, and what those rows achieve."""
         losses = self.losses(x, batch)
         return self.service.outcome(x, batch.average, losses) if self.relaxed else (losses, None)
 
-    def measured(self, losses: Array, weights: Array, groups: Array) -> float:
+    def measured(self, losses: Floats, weights: Floats, groups: Ints | None) -> float:
         if not np.isfinite(losses).all():
             return np.inf
         return float(weights @ losses) if self.risk is None else self.risk.of(losses, weights, groups)
 
-    def value(self, x: Array, batch: Batch) -> float:
-        return self.measured(self.outcome(x, batch)[0], batch.scenarios.weights, batch.groups)
+    def value(self, x: Floats, batch: Batch) -> float:
+        return self.measured(self.outcome(x, batch)[0], batch.weights, batch.groups)
 
-    def decide(self, batch: Batch, start: Array = None, guards: Sequence[Sample] = ()) -> Solution:
-        """The best decision on a batch. It must be feasible in the `guards` too."""
-        average = _guarded(batch.average, guards)
+    def sampled(self, batch: Batch, limits: Limits, guards: Sequence[Sample] = ()) -> SampledProgram:
+        average = batch.average.with_guards(list(guards))
+        if self.risk is None:
+            return SampledProgram(limits.program, [average], None, limits.coupling)
+        groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
+        return SampledProgram(limits.program, [average], Measure(self.risk, average, groups), limits.coupling)
 
-        def solve(limits: Limits) -> Solution:
-            if self.risk is None:
-                return self._in_own_terms(limits.engine.minimise([average], start, coupling=limits.coupling))
-            groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
-            return self._in_own_terms(
-                risk.minimise(limits.engine, Measure(self.risk, average, groups), start, limits.coupling)
-            )
+    def decide(self, batch: Batch, start: Floats | None = None, guards: Sequence[Sample] = ()) -> Verified:
+        """The best decision on a batch, which is also feasible in the `guards`. Out of time, there may be none."""
+
+        def solve(limits: Limits) -> Verified:
+            return self._solve(self.sampled(batch, limits, guards), [batch], start, None)
 
         if not self.relaxed:
-            return self._checked(solve(self.limits), batch)
+            return self._unless_impossible(solve(self.limits), batch)
         levels = self.levels or Levels(self.service, [batch.average])
-        solution, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
-        return self._checked(solution, batch)
+        average = batch.average.with_guards(list(guards))
+        found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
+        return self._unless_impossible(found, batch)
 
-    def minimise(self, averages: list[Average], batch: Batch, start: Array, guards: Sequence[Sample]) -> Solution:
-        """The decision with the least largest average, within the last limits. `batch` illustrates a failure."""
-        averages = [_guarded(averages[0], guards), *averages[1:]]
-        solution = self.limits.engine.minimise(averages, start, coupling=self.limits.coupling)
-        return self._checked(self._in_own_terms(solution), batch)
-
-    def _in_own_terms(self, solution: Solution) -> Solution:
-        """Without the columns and rows that stood in for relaxed ones."""
-        if solution.x is None or not self.relaxed:
-            return solution
-        duals = None
-        if solution.duals is not None:
-            duals = np.full(self.relaxed.form.shape[0], np.nan)
-            duals[self.relaxed.kept] = solution.duals[: len(self.relaxed.kept)]
-        return replace(solution, x=solution.x[: self.reading.form.decisions], duals=duals)
-
-    def _checked(self, solution: Solution, batch: Batch) -> Solution:
-        if solution.status == "infeasible":
-            raise infeasibility.of_program(self.engine, self.inputs, batch.scenarios, batch.sample)
-        if solution.status == "unbounded":
-            raise diagnosis.unbounded()
-        return solution
-
-    def infeasible(self, x: Array, batch: Batch, losses: Array, share: float, lead: str) -> Exception:
-        return infeasibility.of_decision(
-            self.engine, self.inputs, batch.scenarios, batch.sample, x, losses, share, lead
+    def minimise(
+        self, averages: dict[Average, Batch], start: Floats, guards: Sequence[Sample], warm: WarmStart | None = None
+    ) -> Verified:
+        """The decision with the least largest of these averages of batches, within the last limits."""
+        (first, *others), batches = averages, list(averages.values())
+        sampled = SampledProgram(
+            self.limits.program, [first.with_guards(list(guards)), *others], None, self.limits.coupling
         )
+        return self._unless_impossible(self._solve(sampled, batches, start, warm), batches[0])
 
-    def first_guess(self, batch: Batch) -> Solution:
-        """Something to return if time runs out: the decision for a few scenarios, given at least a second."""
-        engine = self.engine.of(self.relaxed.base)
-        engine.settings = self.settings.lasting(max(1.0, self.settings.seconds / 4))
-        few = batch.average.thinned(min(8, len(batch)))
-        try:
-            if self.relaxed:
-                levels = self.levels or Levels(self.service, [batch.average])
-                limits = levels.limits(few, levels.allowances)
-                limits.engine.settings = engine.settings
-                solution = self._in_own_terms(limits.engine.minimise([few], coupling=limits.coupling))
-                is_sound = (
-                    solution.x is not None
-                    and not (limits.coupling or self.relaxed.tails)
-                    and levels.hold_at(solution.x)
-                )
-                return Solution("time_limit", solution.x if is_sound else None, gap=np.inf)
-            return Solution("time_limit", engine.minimise([few]).x, gap=np.inf)
-        except SolverError:
-            return Solution("time_limit")
+    def _solve(
+        self, sampled: SampledProgram, batches: list[Batch], start: Floats | None, warm: WarmStart | None
+    ) -> Verified:
+        found = self.planner.solve(sampled, start, warm)
+        if found.x is None:
+            return found
+        if sampled.program is self.program:
+            for batch, losses in zip(batches, found.losses):
+                batch.known[found.x.tobytes()] = replace(losses, total=losses.total[: len(batch)])  # less the guards
+            return found
+        # Without the columns and rows that stood in for relaxed ones.
+        duals = None
+        if found.duals is not None:
+            duals = np.full(self.relaxed.form.shape[0], np.nan)
+            duals[self.relaxed.kept] = found.duals[: len(self.relaxed.kept)]
+        return replace(found, x=found.x[: self.reading.form.decisions], duals=duals)
 
+    def _unless_impossible(self, found: Verified, batch: Batch) -> Verified:
+        if found.status == "infeasible":
+            raise self.infeasibility.of_program(batch.scenarios, batch.sample)
+        if found.status == "unbounded":
+            raise unbounded()
+        return found
 
-def _guarded(average: Average, guards: Sequence[Sample]) -> Average:
-    if not guards:
-        return average
-    features = np.hstack([average.sample.features, *(guard.features for guard in guards)])
-    return Average(
-        Sample(features), np.pad(average.weights, (0, features.shape[1] - len(average.weights))), average.constant
-    )
+    def infeasible(self, x: Floats, batch: Batch, losses: Floats, share: float, lead: str) -> InfeasibleError:
+        return self.infeasibility.of_decision(x, batch.scenarios, batch.sample, losses, share, lead)

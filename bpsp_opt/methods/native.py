@@ -9,11 +9,11 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.methods.job import Job, check_arguments
 from bpsp_opt.program.form import Name
 from bpsp_opt.program.problem import Problem, as_list, checked_uncertain, language_of
-from bpsp_opt.risk.entropic import Entropic
+from bpsp_opt.program.samples import Measure
+from bpsp_opt.program.structure import Structure
+from bpsp_opt.reformulate.averages import extensive_forms
+from bpsp_opt.reformulate.risk_rows import with_risk
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.solvers import extensive
-from bpsp_opt.solvers.risk_routes import Measure, with_risk
-from bpsp_opt.solvers.structure import Structure
 
 
 def _check_scenarios(call: str, scenarios: Any) -> None:
@@ -42,16 +42,18 @@ def extensive_form(problem: Problem, scenarios: Scenarios) -> Any:
     batch = job.batch(scenarios)
     if job.relaxed:
         job.decide(batch)  # finds the rows that stand in for the relaxed ones
-    form, coupling, average = job.limits.engine.original, job.limits.coupling, batch.average
-    tiling, [flat] = extensive.program(Structure(form), [average], coupling and replace(coupling, average=average))
+    form, average = job.limits.program.original, batch.average
+    coupling = job.limits.coupling and replace(job.limits.coupling, average=average)
+    tiling, [instance] = extensive_forms(Structure(form), [average], coupling)
     if job.risk is not None:
-        if len(form.quadratic) or (isinstance(job.risk, Entropic) and problem.language == "pyomo"):
+        cones = ("linear",) if problem.language == "pyomo" else ("linear", "exponential")
+        if len(form.quadratic) or job.risk.cone not in cones:
             raise ModelError(f"{job.risk} of this objective has no extensive form in {problem.language}. Use bp.solve.")
-        flat = with_risk(flat, tiling, Measure(job.risk, average, batch.groups))
+        instance = with_risk(instance, tiling, Measure(job.risk, average, batch.groups))
     columns, rows = tiling.columns.names(form.column_names), tiling.rows.names(form.row_names)
-    columns += [Name("risk", j) for j in range(len(flat.cost) - len(columns))]
-    rows += [Name("across_scenarios", i) for i in range(len(flat.rhs) - len(rows))]
-    return job.reading.native(flat, columns, rows)
+    columns += [Name("risk", j) for j in range(len(instance.cost) - len(columns))]
+    rows += [Name("across_scenarios", i) for i in range(len(instance.rhs) - len(rows))]
+    return job.reading.native(instance, columns, rows)
 
 
 def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:

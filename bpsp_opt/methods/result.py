@@ -1,28 +1,50 @@
 """`Result`: a decision, what it is worth, and how it was reached."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.errors import DataError, ModelError
+from bpsp_opt.algorithms.trace import Step
+from bpsp_opt.algorithms.verify import Verified
+from bpsp_opt.errors import DataError, ModelError, listing
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods import summary
 from bpsp_opt.methods.job import Batch, Job
-from bpsp_opt.methods.sample_size import Outcome
+from bpsp_opt.methods.sampling.sizes import Outcome
 from bpsp_opt.portable import Portable
-from bpsp_opt.report import Report, Reported
+from bpsp_opt.report import Report, Reported, estimate, number
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.tables import reordering
 
 
 class Result(Reported, Portable):
-    """`value` and `stderr` are in the program's own sign and units.
+    """What `solve` returns. Printing it gives a report.
 
-    For a posterior they come from fresh scenarios under `posterior`. `calibrated` is the tilted q of LCVB
-    or RSVB, and `resolution` the smallest probability that those fresh scenarios could see.
+    Attributes
+    ----------
+    decision
+        Each variable's name to its value.
+    value, stderr
+        The objective or its risk measure, in your sign and units. For a posterior they come from fresh
+        scenarios under `posterior`.
+    status
+        "optimal" if the decision was checked to be feasible and within `tol` of `bound`. Otherwise "local"
+        (feasible, but not proven the best), "time_limit" or "target_missed".
+    bound, gap
+        A proven bound on the best value on `scenarios`, and its relative distance from the decision's value
+        on them. They are NaN where nothing can be proven.
+    algorithm, trace
+        The name of what solved it, and a DataFrame of the steps taken.
+    constraints
+        Target against achieved, for `relax`.
+    calibrated
+        The tilted q of LCVB or RSVB.
+    resolution
+        The smallest probability that the fresh scenarios could see.
     """
 
     def __init__(
@@ -34,23 +56,50 @@ class Result(Reported, Portable):
         fitted: Posterior | None = None,
         calibrated: Posterior | None = None,
     ) -> None:
-        self.job, self.x, self.assessment = job, outcome.solution.x, outcome.assessment
+        found, assessment = outcome.found, outcome.assessment
+        self.job, self.x, self.assessment = job, outcome.x, assessment
         self.method, self.posterior, self.calibrated = method, posterior, calibrated
         self.fitted = fitted  # the source as it was given
         self.decision: dict[str, Any] = job.reading.decision(self.x)
-        self.value, self.stderr = job.sign * outcome.assessment.value + 0.0, outcome.assessment.stderr
-        self.status: str = outcome.solution.status
+        self.value, self.stderr = job.sign * assessment.value + 0.0, assessment.stderr
+        self.bound, self.gap = job.sign * found.bound + 0.0, found.gap
+        self.algorithm = found.algorithm
         self.scenarios: Scenarios = outcome.batch.scenarios
-        self.history = pd.DataFrame(outcome.history)
-        self.resolution = 0.0 if posterior is None else 1 / len(outcome.assessment.losses)
-        self.constraints = outcome.assessment.constraints
+        is_fresh = len(assessment.replicates) > 1
+        self.resolution = 1 / len(assessment.losses) if posterior is not None else 0.0
+        self.status: str = found.status
         self.notes = list(outcome.notes)
-        if not np.isfinite(self.value):
+        if posterior is not None and not is_fresh:
+            self.status = "time_limit"
             self.notes.append(
-                f"The objective's tail is too heavy (Pareto index {outcome.assessment.tail:.1f}) for a sample to "
-                "give its mean, which may be infinite. Judge the decision by quantiles, or tighten the prior."
+                "No time was left for fresh scenarios, so the value is optimistic and no target is confirmed."
             )
-        self._duals = outcome.solution.duals
+        elif not assessment.targets.is_met.all():
+            self.status = "time_limit" if found.status == "time_limit" else "target_missed"
+            missed = listing(name for name, met in zip(assessment.targets.names, assessment.targets.is_met) if not met)
+            self.notes.append(f"The decision misses its target for {missed}. Use more scenarios, or ask for less.")
+        if found.status == "local" and found.gap > 0:
+            self.notes.append(f"The decision is the best found, and is not proven the best{_why(found)}.")
+        if assessment.unsupported is not None:
+            self.notes.append(
+                f"{assessment.unsupported}. It may be infinite: judge the decision by quantiles, or tighten the prior."
+            )
+        self._history, self._steps, self._duals = outcome.history, list(job.planner.trace.steps), found.duals
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """One row for each sample size, or for each step of a min-max."""
+        return pd.DataFrame(self._history)
+
+    @cached_property
+    def trace(self) -> pd.DataFrame:
+        """One row for each step: its `scenarios`, its `outcome` with any `reason`, and its `seconds`."""
+        return pd.DataFrame(self._steps, columns=Step._fields)
+
+    @cached_property
+    def constraints(self) -> pd.DataFrame:
+        """One row for each relaxed constraint: `target`, `achieved`, `stderr` and `met`."""
+        return self.assessment.targets.to_frame()
 
     @property
     def duals(self) -> dict[Any, Any]:
@@ -69,10 +118,9 @@ class Result(Reported, Portable):
         """
         single = self._single(scenario)
         batch = Batch(single, self.job.sample(single))
-        z = self.job.engine.recourse(self.x, batch.sample.features[:, 0])
-        if np.isnan(z).any() or np.isinf(losses := self.job.losses(self.x, batch)).any():
-            losses = np.array([np.inf])
-            raise self.job.infeasible(self.x, batch, losses, 1.0, "The decision is infeasible")
+        z = self.job.program.with_recourse(self.x, batch.sample.features[:, 0])
+        if np.isnan(z).any() or np.isinf(self.job.losses(self.x, batch)).any():
+            raise self.job.infeasible(self.x, batch, np.array([np.inf]), 1.0, "The decision is infeasible")
         self.job.reading.store(z, batch.sample.features[:, 0])
 
     def _single(self, scenario: Any) -> Scenarios:
@@ -93,4 +141,27 @@ class Result(Reported, Portable):
         return Scenarios(values, labels=labels)
 
     def report(self) -> Report:
-        return summary.of_result(self)
+        low, high = self.assessment.quantile([0.05, 0.95], self.job.sign)
+        scenarios = f"{len(self.scenarios):,}"
+        if len(self.assessment.replicates) > 1:
+            scenarios += f", checked on {len(self.assessment.losses):,} fresh ones"
+            scenarios += f" (probabilities under {self.resolution:.1g} may be missed)"
+        objective = f"{self.job.risk or 'Expected objective'} ({'min' if self.job.sign > 0 else 'max'})"
+        rows = [
+            (objective, estimate(self.value, self.stderr)),
+            ("In 9 cases of 10", f"{number(low)} to {number(high)}"),
+            ("Scenarios", scenarios),
+            ("Status", self.status),
+        ]
+        if self.status != "optimal":
+            bound = (
+                f"{number(self.bound)}, a gap of {100 * self.gap:.2g}%" if np.isfinite(self.bound) else "none proven"
+            )
+            rows.append(("Bound on those scenarios", bound))
+        title = summary.TITLES.get(self.method, f"the posterior ({self.method})")
+        sections = [summary.decision_rows(self.decision), rows, summary.service_rows(self.constraints)]
+        return Report(f"Decision by {title}", sections, self.notes)
+
+
+def _why(found: Verified) -> str:
+    return f": the solver stopped where {found.objection}" if found.objection else ""

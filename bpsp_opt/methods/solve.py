@@ -3,26 +3,25 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from bpsp_opt import clock
 from bpsp_opt.arrays import MAX_SCENARIOS
-from bpsp_opt.errors import Error, ModelError, number_between, whole_number
+from bpsp_opt.errors import ModelError, SolverError, number_between, whole_number
 from bpsp_opt.inference.beliefs import Parametric, PointMass
-from bpsp_opt.inference.variational.elbo import affords_full_rank
-from bpsp_opt.methods import exponential_tails, sample_size
-from bpsp_opt.methods.calibration.minmax import LCVB, RSVB, MinMax
-from bpsp_opt.methods.calibration.point_tilting import PointTilting
-from bpsp_opt.methods.calibration.tilting import Tilting
-from bpsp_opt.methods.job import Job, Source, check_arguments
+from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.methods.calibration.calibrate import calibrate, check_exponential_moment
+from bpsp_opt.methods.calibration.minmax import LCVB, RSVB
+from bpsp_opt.methods.job import TOL, Job, Source, check_arguments
 from bpsp_opt.methods.result import Result
-from bpsp_opt.methods.sampler import Sampler
+from bpsp_opt.methods.sampling import sizes
+from bpsp_opt.methods.sampling.sampler import Sampler
 from bpsp_opt.program.problem import Problem
-from bpsp_opt.risk.entropic import Entropic
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.solvers.samples import Settings, Solution
 
 Method = str | LCVB | RSVB
 NAMED = ("auto", "nvb", "lcvb", "bayes")
+# Shares of the time left, for refining the posterior and for the NVB decision that calibration starts from.
+REFINING_SHARE, STARTING_SHARE = 0.6, 0.5
+UNREFINED = "`time_limit` ran out before the exact posterior was known, so the variational fit was used as it is."
 
 
 def solve(
@@ -31,17 +30,42 @@ def solve(
     method: Method = "auto",
     solver: Any = None,
     n_scenarios: int | None = None,
-    tol: float = 1e-3,
+    tol: float = TOL,
     time_limit: float | None = None,
     seed: int = 0,
+    algorithm: str | None = None,
 ) -> Result:
     """Choose the decision, and leave it in the program's `decide` variables.
 
-    `method` is "nvb", "lcvb", "bayes", `LCVB(offset)` or `RSVB(gamma)`. "auto" is "bayes" for a variational
-    posterior, and takes any other source as it is. With `n_scenarios=None` the sample grows until its
-    estimated optimality gap is under `tol` times the spread of the loss.
+    Parameters
+    ----------
+    problem
+        Your program, as a `Problem`.
+    source
+        A `Posterior` from `fit`, or `Scenarios`.
+    method
+        "nvb", "lcvb", "bayes", `LCVB(offset)` or `RSVB(gamma)`. "auto" is "bayes" for a variational
+        posterior, and takes any other source as it is.
+    solver
+        A solver of your modelling language. By default HiGHS and Clarabel are used.
+    n_scenarios
+        The size of the sample. By default it grows until its estimated regret is under `tol` times the
+        spread of the loss.
+    tol
+        Also the largest relative gap, on the sample, at which a decision is called optimal.
+    time_limit
+        Seconds for the whole call, which it keeps to within about a second.
+    seed
+        Without a time limit, the same seed gives the same result.
+    algorithm
+        Forces "averaged", "separable", "benders" or "extensive". By default the planner chooses.
+
+    Returns
+    -------
+    Result
+        The decision, its value and status, and how it was reached.
     """
-    result = decide(problem, source, method, solver, n_scenarios, tol, time_limit, seed)
+    result = decide(problem, source, method, solver, n_scenarios, tol, time_limit, seed, algorithm)
     result.job.reading.store(result.x)
     return result
 
@@ -52,32 +76,64 @@ def decide(
     method: Method = "auto",
     solver: Any = None,
     n_scenarios: int | None = None,
-    tol: float = 1e-3,
+    tol: float = TOL,
     time_limit: float | None = None,
     seed: int = 0,
+    algorithm: str | None = None,
 ) -> Result:
     """`solve`, without writing to the program."""
-    check_arguments(problem, source)
-    method, seed = _resolved(method, source, problem), whole_number("seed", seed, 0)
-    tol = number_between("tol", tol, 0, 1)
-    settings = Settings(solver, gap=tol / (1000 if isinstance(source, Scenarios) else 100))
-    if time_limit is not None:
-        settings = settings.lasting(number_between("time_limit", time_limit, 0, np.inf))
-    if n_scenarios is not None:
-        n_scenarios = whole_number("n_scenarios", n_scenarios, most=MAX_SCENARIOS)
-    job = Job(problem, source, settings)
-    if isinstance(source, Scenarios):
+    with clock.limit(time_limit):
+        check_arguments(problem, source)
+        method, seed = _resolved(method, source, problem), whole_number("seed", seed, 0)
+        if n_scenarios is not None:
+            n_scenarios = whole_number("n_scenarios", n_scenarios, most=MAX_SCENARIOS)
+        job = Job(problem, source, solver, number_between("tol", tol, 0, 1), algorithm)
+        job.planner.trace.record("reading", 0, "done")
+        if isinstance(source, Posterior):
+            return _under(job, source, method, n_scenarios, seed)
         if n_scenarios not in (None, len(source)):
             raise ModelError(f"n_scenarios={n_scenarios} cannot apply to {source!r}, which are used as they are.")
-        return Result(job, sample_size.on_scenarios(job, job.batch(source)), "scenarios")
-    posterior = source.refine(seed) if method == "bayes" else source
-    sampler = Sampler(job, posterior, seed)
-    outcome = sample_size.on_posterior(sampler, n_scenarios, tol)
-    if isinstance(problem.risk, Entropic):
-        exponential_tails.check(sampler, outcome, problem.risk, source.optimum)
-    if isinstance(method, str):
-        return Result(job, outcome, method, posterior, fitted=source)
-    return _calibrate(sampler, method, outcome, n_scenarios, tol)
+        return Result(job, sizes.on_scenarios(job, job.batch(source)), "scenarios")
+
+
+def refined_in_time(posterior: Posterior, seed: int) -> Posterior | None:
+    try:
+        with clock.share(REFINING_SHARE):
+            return posterior.refine(seed)
+    except clock.OutOfTime:
+        return None
+
+
+def _under(job: Job, source: Posterior, method: Method, n: int | None, seed: int) -> Result:
+    tol, trace = job.planner.tol, job.planner.trace
+    exact = refined_in_time(source, seed) if method == "bayes" else source
+    if method == "bayes":
+        trace.record("refining", 0, "time_limit" if exact is None else "done", "" if exact is None else exact.family)
+    sampler = Sampler(job, exact or source, seed)
+    with clock.share(1.0 if isinstance(method, str) else STARTING_SHARE):
+        outcome = sizes.on_posterior(sampler, n, tol)
+    if not isinstance(method, str):
+        outcome, calibrated = calibrate(sampler, method, outcome, n, tol)
+        return Result(job, outcome, type(method).__name__.lower(), source, source, calibrated)
+    _check_tilt(sampler, outcome, source)
+    if exact is None:
+        outcome = replace(outcome, found=replace(outcome.found, status="time_limit"), notes=[*outcome.notes, UNREFINED])
+        method = "nvb"
+    return Result(job, outcome, method, sampler.posterior, fitted=source)
+
+
+def _check_tilt(sampler: Sampler, outcome: sizes.Outcome, source: Posterior) -> None:
+    """Under an exponential tilt, the cases that a sample misses rule the decision, and not only its value."""
+    risk, found = sampler.job.risk, outcome.assessment
+    if risk is None or not risk.tilt_rate(found.losses, found.weights):
+        return
+    if found.unsupported is not None:
+        raise SolverError(
+            f"{found.unsupported}. It is ruled by cases too rare to sample, and may be unbounded. Make it less "
+            "averse, use bp.CVaR, or solve on posterior.scenarios(n) to take those as the whole distribution."
+        )
+    if source.optimum is not None and risk.has_fixed_tilt:
+        check_exponential_moment(sampler, outcome.x, risk.tilt_rate(found.losses, found.weights), source.optimum)
 
 
 def _resolved(method: Any, source: Source, problem: Problem) -> Method:
@@ -102,46 +158,3 @@ def _resolved(method: Any, source: Source, problem: Problem) -> Method:
             f"{method} has its own attitude to risk, so it cannot take {problem.risk}. Use 'nvb' or 'bayes'."
         )
     return "known" if source.family == "known" else method  # with no latents, every method agrees
-
-
-def _rivals(sampler: Sampler, nvb: sample_size.Outcome) -> list[Solution]:
-    """With integers the linearised step can stop early, so the Bayes decision is scored too."""
-    job, posterior = sampler.job, sampler.posterior
-    if not job.reading.form.integer.any() or not posterior.optimum or job.settings.seconds <= 0:
-        return []
-    if not affords_full_rank(posterior.optimum.bound.density):  # then it costs more than all the rest
-        return []
-    try:
-        batch = Sampler(job, posterior.refine(sampler.seed), sampler.seed).for_solving(len(nvb.batch))
-        solution = job.minimise([batch.average], batch, nvb.solution.x, nvb.guards)
-    except Error:
-        return []
-    return [solution] * (solution.x is not None)
-
-
-def _calibrate(sampler: Sampler, method: LCVB | RSVB, nvb: sample_size.Outcome, n: int | None, tol: float) -> Result:
-    job, posterior = sampler.job, sampler.posterior
-    if job.relaxed:
-        extra = job.outcome(nvb.solution.x, nvb.batch)[0] - job.losses(nvb.solution.x, nvb.batch)
-        if extra.mean() > tol * nvb.spread + 1e-9 * abs(nvb.assessment.value):
-            raise ModelError(
-                f"A relaxed constraint makes the recourse costlier, so one scenario's loss depends on the others, "
-                f"and {method} has no G to calibrate. Use 'nvb' or 'bayes'."
-            )
-    n = n or max(len(nvb.batch), sampler.affordable(0.1, 256, 1 << 15, solving=True))
-    belief: Any = posterior.belief
-    tilting = Tilting(sampler, posterior.optimum, n) if posterior.optimum else PointTilting(sampler, belief, n)
-    search = MinMax(tilting, method, nvb, tol)
-    solution, candidate, converged = search.solve(_rivals(sampler, nvb))
-    out_of_time = not converged and job.settings.seconds <= 0
-    is_global = isinstance(method, RSVB) and method.gamma > 0 and converged and solution.status == "optimal"
-    solution = replace(solution, status="time_limit" if out_of_time else "optimal" if is_global else "local")
-    unmoved = np.array_equal(solution.x, nvb.solution.x)
-    assessment = nvb.assessment if unmoved else sample_size.confirmed(sampler, solution.x, len(nvb.batch))
-    notes = [*nvb.notes]
-    if search.on_regret:
-        notes.append("The expected loss is not always positive, so the regret was calibrated in its place.")
-    if not converged and not out_of_time:
-        notes.append("The min-max had not settled after its last step. This is the best decision met.")
-    outcome = replace(nvb, solution=solution, assessment=assessment, history=search.history, notes=notes)
-    return Result(job, outcome, type(method).__name__.lower(), posterior, posterior, tilting.posterior(candidate))

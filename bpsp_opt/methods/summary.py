@@ -1,4 +1,4 @@
-"""The report that a result prints as."""
+"""The rows of a result's report."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bpsp_opt.program.form import Name
-from bpsp_opt.report import Report, estimate, number
+from bpsp_opt.report import number
 
 SHOWN = 12  # entries of a variable
+ZERO = 1e-9  # an entry below this share of the largest prints as zero
 TITLES = {
     "nvb": "naive variational Bayes",
     "lcvb": "loss-calibrated variational Bayes",
@@ -23,7 +24,7 @@ def decision_rows(decision: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     for name, values in decision.items():
         flat = np.ravel(values)
-        flat = np.where(np.abs(flat) < 1e-9 * np.abs(flat).max(), 0, flat)
+        flat = np.where(np.abs(flat) < ZERO * np.abs(flat).max(), 0, flat)
         shown = np.arange(len(flat)) if len(flat) <= SHOWN else np.flatnonzero(flat)[:SHOWN]
         for i in shown:
             key = values.index[i] if isinstance(values, pd.Series) else np.unravel_index(i, np.shape(values)) or None
@@ -41,31 +42,7 @@ def service_rows(table: pd.DataFrame) -> list[tuple[str, str]]:
     margins = (table["achieved"] - table["target"]).abs() * np.where(table["met"], 1, -1)
     shown = table if len(table) <= SHOWN else table.iloc[np.argsort(margins.to_numpy(), kind="stable")[:SHOWN]]
     rows = [
-        (str(name), f"{number(row.achieved)} against a target of {number(row.target)}")
+        (str(name), f"{number(row.achieved)} against a target of {number(row.target)}{'' if row.met else ': not met'}")
         for name, row in shown.iterrows()
     ]
     return rows + [("...", f"{len(table) - SHOWN:,} more, with more room, in .constraints")] * (len(table) > SHOWN)
-
-
-def of_result(result: Any) -> Report:
-    sign, assessment = result.job.sign, result.assessment
-    low, high = assessment.quantile([0.05, 0.95], sign)
-    scenarios = f"{len(result.scenarios):,}"
-    if result.resolution:
-        scenarios += f", checked on {len(assessment.losses):,} fresh ones"
-        scenarios += f" (probabilities under {result.resolution:.1g} may be missed)"
-    summary = [
-        (
-            f"{result.job.risk or 'Expected objective'} ({'min' if sign > 0 else 'max'})",
-            estimate(result.value, result.stderr),
-        ),
-        ("In 9 cases of 10", f"{number(low)} to {number(high)}"),
-        ("Scenarios", scenarios),
-        ("Status", result.status),
-    ]
-    title = TITLES.get(result.method, f"the posterior ({result.method})")
-    return Report(
-        f"Decision by {title}",
-        [decision_rows(result.decision), summary, service_rows(assessment.constraints)],
-        result.notes,
-    )

@@ -6,25 +6,26 @@ uses. A sample's features are an array with one column per scenario.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Floats, Ints, Mask, Sparse
 
 
 @dataclass(frozen=True)
 class Entries:
-    base: Array
-    slopes: Any  # sparse, entries x features
+    base: Floats
+    slopes: Sparse  # entries x features
 
     @classmethod
-    def certain(cls, base: Any, features: int) -> "Entries":
-        return cls(np.asarray(base, dtype=float), sparse.csr_array((len(base), features)))
+    def certain(cls, base: ArrayLike, features: int) -> "Entries":
+        numbers = np.asarray(base, dtype=float)
+        return cls(numbers, sparse.csr_array((len(numbers), features)))
 
     @classmethod
-    def summed(cls, entry: Array, feature: Array, value: Array, size: int, features: int) -> "Entries":
+    def summed(cls, entry: Ints, feature: Ints, value: Floats, size: int, features: int) -> "Entries":
         """The sums of terms value x feature, where feature -1 stands for the number 1."""
         fixed = feature < 0
         slopes = sparse.csr_array((value[~fixed], (entry[~fixed], feature[~fixed])), shape=(size, features))
@@ -36,13 +37,13 @@ class Entries:
         return cls(np.concatenate([p.base for p in parts]), sparse.vstack([p.slopes for p in parts], format="csr"))
 
     @cached_property
-    def uncertain(self) -> Array:
+    def uncertain(self) -> Mask:
         return np.diff(self.slopes.indptr) > 0
 
     def __len__(self) -> int:
         return len(self.base)
 
-    def __getitem__(self, index: Array) -> "Entries":
+    def __getitem__(self, index: Ints) -> "Entries":
         if not self.slopes.nnz:
             return Entries.certain(self.base[index], self.slopes.shape[1])
         return Entries(self.base[index], self.slopes[index])
@@ -50,15 +51,15 @@ class Entries:
     def __sub__(self, other: "Entries") -> "Entries":
         return Entries(self.base - other.base, self.slopes - other.slopes)
 
-    def times(self, factors: Array) -> "Entries":
+    def times(self, factors: Floats | Ints) -> "Entries":
         slopes = self.slopes.copy()
         slopes.data *= np.repeat(np.broadcast_to(factors, len(self)), np.diff(slopes.indptr))
         return Entries(self.base * factors, slopes)
 
-    def mapped(self, matrix: Any) -> "Entries":
+    def mapped(self, matrix: Sparse) -> "Entries":
         return Entries(matrix @ self.base, sparse.csr_array(matrix @ self.slopes))
 
-    def at(self, features: Array) -> Array:
+    def at(self, features: Floats) -> Floats:
         """One column per scenario, or a single column if every entry is certain."""
         if not self.slopes.nnz:
             return self.base[:, None]
@@ -66,16 +67,16 @@ class Entries:
         values += self.base[:, None]
         return values
 
-    def each(self, features: Array) -> Array:
+    def each(self, features: Floats) -> Floats:
         """Always one column per scenario."""
         return np.broadcast_to(self.at(features), (len(self), features.shape[1]))
 
-    def weighted(self, features: Array, weights: Array) -> Array:
+    def weighted(self, features: Floats, weights: Floats) -> Floats:
         """The weighted sum over scenarios."""
         varying = self.slopes @ np.einsum("fs,s->f", features, weights) if self.slopes.nnz else 0
         return self.base * weights.sum() + varying
 
-    def dot(self, vector: Array, features: Array) -> Array:
+    def dot(self, vector: Floats, features: Floats) -> Floats:
         """The entries' product with a vector, in each scenario."""
         if not self.slopes.nnz:
             return np.full(features.shape[1], self.base @ vector)
@@ -87,21 +88,21 @@ class Entries:
 class Triplets:
     """A sparse matrix of entries, with no position twice."""
 
-    row: Array
-    column: Array
+    row: Ints
+    column: Ints
     value: Entries
 
     @classmethod
-    def summed(cls, row: Array, column: Array, feature: Array, value: Array, features: int) -> "Triplets":
+    def summed(cls, row: Ints, column: Ints, feature: Ints, value: Floats, features: int) -> "Triplets":
         width = int(column.max(initial=0)) + 1
         positions, entry = np.unique(row.astype(np.int64) * width + column, return_inverse=True)
         entries = Entries.summed(entry, feature, value, len(positions), features)
         return cls(positions // width, positions % width, entries).where(entries.uncertain | (entries.base != 0))
 
     @classmethod
-    def certain(cls, row: Any, column: Any, value: Any, features: int) -> "Triplets":
-        row, column, value = np.broadcast_arrays(np.asarray(row, int), np.asarray(column, int), value)
-        return cls(row, column, Entries.certain(value, features))
+    def certain(cls, row: ArrayLike, column: ArrayLike, value: ArrayLike, features: int) -> "Triplets":
+        rows, columns, values = np.broadcast_arrays(np.asarray(row, int), np.asarray(column, int), value)
+        return cls(rows, columns, Entries.certain(values, features))
 
     @classmethod
     def joined(cls, *parts: "Triplets") -> "Triplets":
@@ -111,26 +112,36 @@ class Triplets:
     def __len__(self) -> int:
         return len(self.row)
 
-    def where(self, keep: Array) -> "Triplets":
+    def where(self, keep: Mask) -> "Triplets":
         index = np.flatnonzero(keep)
         return self if len(index) == len(self) else Triplets(self.row[index], self.column[index], self.value[index])
 
-    def renumbered(self, rows: Array, columns: Array) -> "Triplets":
+    def renumbered(self, rows: Ints, columns: Ints) -> "Triplets":
         """With new row and column numbers; those numbered -1 are dropped."""
         row, column = rows[self.row], columns[self.column]
         return Triplets(row, column, self.value).where((row >= 0) & (column >= 0))
 
-    def times(self, vector: Array, rows: int) -> Entries:
+    def times(self, vector: Floats, rows: int) -> Entries:
         """The product with a certain vector."""
         summing = sparse.csr_array((vector[self.column], (self.row, np.arange(len(self)))), (rows, len(self)))
         return self.value.mapped(summing)
 
-    def matrix(self, shape: tuple[int, int], values: Array = None) -> Any:
+    def with_rows_mixed(self, mixing: Sparse) -> "Triplets":
+        """The product mixing @ self."""
+        spread = sparse.coo_array(sparse.csc_array(mixing)[:, self.row])  # new rows x entries
+        width = int(self.column.max(initial=0)) + 1
+        places = spread.row.astype(np.int64) * width + self.column[spread.col]
+        positions, entry = np.unique(places, return_inverse=True)
+        value = self.value.mapped(sparse.csr_array((spread.data, (entry, spread.col)), (len(positions), len(self))))
+        value.slopes.eliminate_zeros()
+        return Triplets(positions // width, positions % width, value).where(value.uncertain | (value.base != 0))
+
+    def matrix(self, shape: tuple[int, int], values: Floats | None = None) -> Sparse:
         """As a SciPy matrix, with the certain parts of the entries unless `values` are given."""
         return sparse.csr_array((self.value.base if values is None else values, (self.row, self.column)), shape)
 
 
-def numbering(chosen: Array, size: int) -> Array:
+def numbering(chosen: Ints, size: int) -> Ints:
     """Each of `size` items' place among the chosen ones, or -1."""
     places = np.full(size, -1)
     places[chosen] = np.arange(len(chosen))

@@ -12,8 +12,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Floats, Ints, Mask
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.polynomials import Nonlinear
 
@@ -36,26 +37,26 @@ class Cones(NamedTuple):
     """Cones of one kind and size: "soc", "psd", "exp", "power" or "genpower", as Clarabel orders them."""
 
     kind: str
-    rows: Array  # one line of row numbers per cone
+    rows: Ints  # one line of row numbers per cone
     parameter: Any = None
 
 
 class Sos(NamedTuple):
     level: int
-    columns: Array  # in the order of their weights
+    columns: Ints  # in the order of their weights
 
 
 @dataclass(frozen=True)
 class Form:
     decisions: int
-    lower: Array
-    upper: Array
-    integer: Array
+    lower: Floats
+    upper: Floats
+    integer: Mask
     cost: Entries
     offset: Entries
     quadratic: Triplets
     matrix: Triplets
-    sense: Array
+    sense: Ints
     rhs: Entries
     column_names: list[Name]
     row_names: list[Name]
@@ -63,6 +64,7 @@ class Form:
     nonlinear: list[Nonlinear] = field(default_factory=list)
     sos: list[Sos] = field(default_factory=list)
     start: dict[Name, float] = field(default_factory=dict)  # the user's values, for a local solver
+    sizes: Floats | None = None  # the columns' typical magnitudes, once estimated; NaN where unknown
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -77,11 +79,12 @@ class Form:
         return not (len(self.quadratic) or self.cones or self.nonlinear or self.sos)
 
     @property
-    def binary(self) -> Array:
-        return self.integer & (self.lower == 0) & (self.upper == 1)
+    def binary(self) -> Mask:
+        """The integer columns that have just two values."""
+        return self.integer & (self.upper - self.lower == 1)
 
     @cached_property
-    def curved_rows(self) -> Array:
+    def curved_rows(self) -> Mask:
         """Those in a cone, or with nonlinear terms."""
         rows = np.zeros(len(self.sense), dtype=bool)
         rows[[term.row for term in self.nonlinear]] = True
@@ -89,7 +92,22 @@ class Form:
             rows[cones.rows] = True
         return rows
 
-    def with_columns(self, names: list[Name], lower: Any, upper: Any, cost: Any = 0.0, integer: bool = False) -> "Form":
+    @property
+    def certain_linear_rows(self) -> Mask:
+        has_uncertain_term = np.bincount(self.matrix.row, self.matrix.value.uncertain, self.shape[0]) > 0
+        return ~(self.rhs.uncertain | has_uncertain_term | self.curved_rows)
+
+    @property
+    def rows_with_recourse(self) -> Mask:
+        return np.bincount(self.matrix.row, self.matrix.column >= self.decisions, self.shape[0]) > 0
+
+    def relaxed(self) -> "Form":
+        """The continuous relaxation."""
+        return replace(self, integer=np.zeros_like(self.integer), sos=[])
+
+    def with_columns(
+        self, names: list[Name], lower: ArrayLike, upper: ArrayLike, integer: bool = False, size: ArrayLike = np.nan
+    ) -> "Form":
         """With more recourse columns at the end."""
         count = len(names)
         return replace(
@@ -97,14 +115,15 @@ class Form:
             lower=np.append(self.lower, np.broadcast_to(lower, count)),
             upper=np.append(self.upper, np.broadcast_to(upper, count)),
             integer=np.append(self.integer, np.full(count, integer)),
-            cost=Entries.joined(self.cost, Entries.certain(np.broadcast_to(cost, count), self.features)),
+            cost=Entries.joined(self.cost, Entries.certain(np.zeros(count), self.features)),
             column_names=[*self.column_names, *names],
+            sizes=None if self.sizes is None else np.append(self.sizes, np.broadcast_to(size, count)),
         )
 
     def with_terms(self, terms: Triplets) -> "Form":
         return replace(self, matrix=Triplets.joined(self.matrix, terms))
 
-    def with_rows(self, names: list[Name], terms: Triplets, sense: Any, rhs: Entries) -> "Form":
+    def with_rows(self, names: list[Name], terms: Triplets, sense: ArrayLike, rhs: Entries) -> "Form":
         """With more rows at the end, which `terms` numbers from 0."""
         return replace(
             self.with_terms(Triplets(terms.row + len(self.sense), terms.column, terms.value)),
@@ -113,7 +132,7 @@ class Form:
             row_names=[*self.row_names, *names],
         )
 
-    def part(self, rows: Array, columns: Array, decisions: int | None = None) -> "Form":
+    def part(self, rows: Ints, columns: Ints, decisions: int | None = None) -> "Form":
         """Some rows and columns. Cones, nonlinear terms and SOS sets must be wholly in or out."""
         new_row, new_column = numbering(rows, self.shape[0]), numbering(columns, self.shape[1])
         cones = [c._replace(rows=new_row[c.rows[new_row[c.rows[:, 0]] >= 0]]) for c in self.cones]
@@ -132,6 +151,7 @@ class Form:
             row_names=[self.row_names[i] for i in rows.tolist()],
             cones=[c for c in cones if len(c.rows)],
             start=self.start,
+            sizes=None if self.sizes is None else self.sizes[columns],
             nonlinear=[t.moved(new_row[t.row], new_column) for t in self.nonlinear if new_row[t.row] >= 0],
             sos=[Sos(s.level, new_column[s.columns]) for s in self.sos if (new_column[s.columns] >= 0).all()],
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.arrays import Array, Shape, quietly
+from bpsp_opt.arrays import Floats, Ints, Mask, Shape, quietly
 from bpsp_opt.errors import DataError, listing
 from bpsp_opt.scenarios import Scenarios, check_size
 from bpsp_opt.tables import Labels, reordering
@@ -26,7 +26,7 @@ class Binding:
     domain: tuple[float, float]
     strict: bool  # the program is convex only within the domain
 
-    def positions(self, shape: Shape, labels: Labels) -> Array:
+    def positions(self, shape: Shape, labels: Labels) -> Ints:
         """For each entry of the parameter, its column-major position within one scenario's values."""
         raise NotImplementedError
 
@@ -43,7 +43,7 @@ class ByPosition(Binding):
 
     shape: Shape
 
-    def positions(self, shape: Shape, labels: Labels) -> Array:
+    def positions(self, shape: Shape, labels: Labels) -> Ints:
         if shape != self.shape:
             raise self._mismatch(shape, f"has shape {self.shape}")
         return np.arange(int(np.prod(shape)))
@@ -60,7 +60,7 @@ class ByLabel(Binding):
         keys = [key if isinstance(key, tuple) else (key,) for key in self.keys if key is not None]
         return [list(axis) for axis in zip(*keys)]
 
-    def positions(self, shape: Shape, labels: Labels) -> Array:
+    def positions(self, shape: Shape, labels: Labels) -> Ints:
         if not self._axes:
             if np.prod(shape) != 1:
                 raise self._mismatch(shape, "is a scalar")
@@ -82,7 +82,7 @@ class ByLabel(Binding):
             start += count
         return np.ravel_multi_index(found, shape, order="F")
 
-    def _by_label(self, wanted: list[Any], index: Any) -> Array:
+    def _by_label(self, wanted: list[Any], index: Any) -> Ints:
         found = index.get_indexer(pd.Index(wanted))
         if (found < 0).any():
             missing = dict.fromkeys(wanted[i] for i in np.flatnonzero(found < 0))
@@ -93,7 +93,7 @@ class ByLabel(Binding):
             )
         return found
 
-    def _by_order(self, wanted: list[Any], length: int, shape: Shape) -> Array:
+    def _by_order(self, wanted: list[Any], length: int, shape: Shape) -> Ints:
         distinct = set(wanted)
         if not all(isinstance(key, Integral) for key in distinct) or max(distinct) - min(distinct) >= len(distinct):
             raise DataError(
@@ -111,14 +111,28 @@ class Inputs:
 
     bindings: Sequence[Binding]
     count: int
-    derive: Callable[[Array], None]
+    derive: Callable[[Floats], None]
+
+    def features(self, scenarios: Scenarios) -> Floats:
+        """One column for each scenario. Scenarios that the program cannot take are refused."""
+        features, is_valid = self.checked_features(scenarios, refuse_strays=True)
+        if not is_valid.all():
+            at = int(np.argmin(is_valid))
+            raise DataError(
+                "The program divides by zero, or takes the log or root of a negative value, in scenario "
+                f"{at} ({self.describe(scenarios, at)}). Keep those values positive."
+            )
+        return features
 
     @quietly
-    def features(self, scenarios: Scenarios, drop_invalid: bool = False) -> Array:
-        """With `drop_invalid`, scenarios that the program cannot take are left out, not refused."""
+    def checked_features(self, scenarios: Scenarios, refuse_strays: bool = False) -> tuple[Floats, Mask]:
+        """The features, and the scenarios that the program can take.
+
+        With `refuse_strays`, values outside a parameter's domain are an error, unless they are very rare.
+        """
         check_size(len(scenarios), self.count)
         features, start = np.empty((self.count, len(scenarios))), 0
-        invalid = np.zeros(len(scenarios), dtype=bool)
+        is_valid = np.ones(len(scenarios), dtype=bool)
         for binding in self.bindings:
             values = scenarios[binding.name]
             positions = binding.positions(values.shape[1:], scenarios.labels[binding.name])
@@ -128,19 +142,11 @@ class Inputs:
             else:
                 np.take(table, positions, axis=0, out=block, mode="clip")  # the default mode would buffer a copy
             start += len(positions)
-            invalid |= _outside_domain(binding, block, None if drop_invalid else scenarios.weights)
+            strays = _outside_domain(binding, block, scenarios.weights if refuse_strays else None)
+            is_valid &= refuse_strays | ~strays
         self._check_one_order(scenarios)
         self.derive(features)
-        undefined = ~np.isfinite(features[start:]).all(axis=0)
-        if drop_invalid:
-            return features[:, ~(invalid | undefined)]
-        if undefined.any():
-            at = int(np.argmax(undefined))
-            raise DataError(
-                "The program divides by zero, or takes the log or root of a negative value, in scenario "
-                f"{at} ({self.describe(scenarios, at)}). Keep those values positive."
-            )
-        return features
+        return features, is_valid & np.isfinite(features[start:]).all(axis=0)
 
     def describe(self, scenarios: Scenarios, at: int) -> str:
         parts = []
@@ -162,12 +168,12 @@ class Inputs:
                     )
 
 
-def _outside_domain(binding: Binding, block: Array, weights: Array) -> Array:
+def _outside_domain(binding: Binding, block: Floats, weights: Floats | None) -> Mask:
     low, high = binding.domain
     if (low, high) == (-np.inf, np.inf) or (block.min() >= low and block.max() <= high):
-        return False
+        return np.zeros(block.shape[1], dtype=bool)
     wrong = (block < low) | (block > high)
-    outside = wrong.any(axis=0)
+    outside = np.asarray(wrong.any(axis=0))
     if weights is not None and (binding.strict or weights[outside].sum() > STRAY_SHARE):
         raise DataError(
             f"{binding.parameter} is declared to lie in [{low:g}, {high:g}], but {binding.name!r} is "

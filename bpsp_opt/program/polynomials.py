@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Ints
 
 NONE = -1
 ONE = (NONE, NONE, NONE)
@@ -89,7 +89,7 @@ class Nonlinear:
         columns = {j: j for key in keys for j in key[1:] if j != NONE}
         return cls(row, terms, columns, any(key[0] != NONE for key in keys))
 
-    def moved(self, row: int, new_column: Array) -> "Nonlinear":
+    def moved(self, row: int, new_column: Ints) -> "Nonlinear":
         columns = {read: int(new_column[now]) for read, now in self.columns.items()}
         return Nonlinear(int(row), self.terms, columns, self.uncertain)
 

@@ -58,7 +58,7 @@ class Problem(Portable):
         if wrong := [item for item in self.relax if not isinstance(item, Chance | OnAverage)]:
             raise ModelError(f"`relax` lists bp.Chance and bp.OnAverage objects, not {wrong[0]}. Wrap it in one.")
         if not isinstance(risk, Risk | None):
-            raise ModelError(f"`risk` must be bp.CVaR, bp.Entropic or None, not {risk!r}.")
+            raise ModelError(f"`risk` must be a risk measure such as bp.CVaR(0.95), or None, not {risk!r}.")
         if not self.decide:
             raise ModelError("`decide` is empty. List the variables to fix before the outcome is known.")
         self._reader().check(self.program, self.decide, self.recourse, self.uncertain)

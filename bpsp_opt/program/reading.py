@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.arrays import Array, Shape
+from bpsp_opt.arrays import Floats, Ints, Shape
 from bpsp_opt.errors import DataError, ModelError, listing
-from bpsp_opt.program.flat import Answer, Flat
 from bpsp_opt.program.form import Form, Name
 from bpsp_opt.program.inputs import Inputs
+from bpsp_opt.program.instance import Instance
 from bpsp_opt.tables import refuse_cells, to_floats
 
 
@@ -21,20 +21,20 @@ class Variable:
     """A decision variable: its columns, in its own shape, and its index if it has one."""
 
     name: str
-    columns: Array
+    columns: Ints
     index: Any = None
 
     @property
     def shape(self) -> Shape:
         return self.columns.shape
 
-    def labelled(self, x: Array) -> Any:
+    def labelled(self, x: Floats) -> Any:
         values = x[self.columns] + 0.0  # no minus zero
         if self.index is not None:
             return pd.Series(values, self.index, name=self.name)
         return values if self.shape else float(values)
 
-    def in_order(self, given: Any) -> Array:
+    def in_order(self, given: Any) -> Floats:
         owner = f"The decision's {self.name!r}"
         if isinstance(given, pd.DataFrame) and isinstance(self.index, pd.MultiIndex):  # as unstack() shows it
             given = given.stack(future_stack=True)
@@ -59,10 +59,10 @@ class Reading(ABC):
     sign: float
     variables: list[Variable]
 
-    def decision(self, x: Array) -> dict[str, Any]:
+    def decision(self, x: Floats) -> dict[str, Any]:
         return {variable.name: variable.labelled(x) for variable in self.variables}
 
-    def vector(self, decision: Any) -> Array:
+    def vector(self, decision: Any) -> Floats:
         names = [variable.name for variable in self.variables]
         if not isinstance(decision, Mapping) or set(decision) != set(names):
             given = listing(decision) if isinstance(decision, Mapping) else f"a {type(decision).__name__}"
@@ -73,27 +73,23 @@ class Reading(ABC):
         return x
 
     @abstractmethod
-    def store(self, z: Array, features: Array = None) -> None:
+    def store(self, z: Floats, features: Floats | None = None) -> None:
         """Put the decision into the user's variables. Recourse is cleared, unless `z` goes on to give it.
 
         `features` puts one scenario into the user's parameters as well.
         """
 
     @abstractmethod
-    def named_duals(self, duals: Array) -> dict[Any, Any]:
+    def named_duals(self, duals: Floats) -> dict[Any, Any]:
         """The duals of first-stage rows (NaN elsewhere), in the language's own keys and signs."""
 
     @abstractmethod
-    def rows_of(self, constraint: Any) -> Array:
+    def rows_of(self, constraint: Any) -> Ints:
         """The form's rows for one of the user's constraints; none if it is not part of the program."""
 
     @abstractmethod
-    def native(self, flat: Flat, columns: list[Name], rows: list[Name]) -> Any:
-        """A flat program whose first columns are the decision, in the user's language and sense."""
-
-    @abstractmethod
-    def solve(self, flat: Flat, solver: Any, seconds: float) -> Answer:
-        """Solve through the user's language, with their solver or (for None) one that is installed."""
+    def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
+        """An instance whose first columns are the decision, in the user's language and sense."""
 
 
 def unlisted_variables(names: list[str]) -> ModelError:

@@ -4,28 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.program.bounds import implied_bounds
 from bpsp_opt.program.entries import Entries, Triplets
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name
-
-
-def implied_bounds(form: Form, passes: int = 3) -> tuple[Array, Array]:
-    """Column bounds, tightened by the activity of certain linear rows."""
-    terms, rows = form.matrix, form.shape[0]
-    unusable = form.rhs.uncertain | form.curved_rows | (np.bincount(terms.row, terms.value.uncertain, rows) > 0)
-    lower, upper = form.lower.copy(), form.upper.copy()
-    for side in (AT_MOST, AT_LEAST) * passes:
-        used = terms.where(~unusable[terms.row] & np.isin(form.sense[terms.row], (side, EQUAL)))
-        a, j = -side * used.value.base, used.column  # every row now reads a . z <= b
-        least = a * np.where(a > 0, lower[j], upper[j])
-        infinite = np.isinf(least)
-        least[infinite] = 0
-        others = np.bincount(used.row, least, rows)[used.row] - least
-        known = np.bincount(used.row, infinite, rows)[used.row] == infinite
-        limit = (-side * form.rhs.base[used.row] - others) / a
-        np.minimum.at(upper, j[known & (a > 0)], limit[known & (a > 0)])
-        np.maximum.at(lower, j[known & (a < 0)], limit[known & (a < 0)])
-    return lower, upper
 
 
 def with_binaries_for_sos(form: Form) -> Form:

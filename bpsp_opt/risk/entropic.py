@@ -3,26 +3,53 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy import sparse
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import number_between
-from bpsp_opt.risk.measure import Risk
+from bpsp_opt.risk.measure import Epigraph, Risk, exponential_tilt
 
 
 @dataclass(frozen=True)
 class Entropic(Risk):
-    """log E[exp(gamma x loss)] / gamma: the certainty equivalent under constant risk aversion."""
+    """The certainty equivalent under constant risk aversion, log E[exp(gamma x loss)] / gamma.
+
+    Parameters
+    ----------
+    gamma
+        The aversion to risk, per unit of the objective.
+    over
+        "outcomes" guards against a bad day, and "latents" against a wrong estimate.
+    """
 
     gamma: float
     over: str = "outcomes"
+    cone = "exponential"
+    has_fixed_tilt = True
 
     def __post_init__(self) -> None:
         number_between("Entropic's gamma", self.gamma, 0, np.inf)
         self._check_over()
 
-    def _tilt(self, losses: Array, weights: Array) -> tuple[Array, float]:
-        excess = self.gamma * (losses - weights @ losses)
-        log_mean = logsumexp(excess, b=weights)
-        tilted = weights * np.exp(np.minimum(excess - log_mean, 700))
-        return tilted, float(log_mean - tilted @ excess) / self.gamma
+    def tilt_rate(self, losses: Floats, weights: Floats) -> float:
+        return self.gamma
+
+    def _worst_case(self, losses: Floats, weights: Floats) -> tuple[Floats, float]:
+        tilted, divergence = exponential_tilt(losses, weights, self.gamma)
+        return tilted, -divergence / self.gamma
+
+    def epigraph(self, weights: Floats, unit: float) -> Epigraph:
+        """The least t for which the mean of u is at most 1, where u >= exp(gamma x (loss - t))."""
+        count, rate = len(weights), self.gamma * unit
+        each, none = sparse.eye_array(count), sparse.csr_array((count, count))
+        on_t = sparse.hstack([np.ones((count, 1)), none])
+        return Epigraph(
+            cost=np.append(1, np.zeros(count)),
+            lower=np.full(1 + count, -np.inf),
+            rows=(none[[0]], sparse.csr_array([np.append(0, -weights)]), np.ones(1)),
+            cones=(
+                (rate * each, -rate * on_t, np.zeros(count)),
+                (none, 0 * on_t, np.ones(count)),
+                (none, sparse.eye_array(count, 1 + count, k=1), np.zeros(count)),
+            ),
+        )

@@ -6,11 +6,11 @@ import pytest
 
 import bpsp_opt as bp
 from tests import cases
+from tests.algorithms.test_bank import farmer
 from tests.analysis.test_gaps import small_study
 from tests.cases import both_languages, newsvendor
 from tests.methods.test_failures import covering
 from tests.methods.test_risk import cover, relaxed
-from tests.solvers.test_routes import farmer
 
 
 @both_languages

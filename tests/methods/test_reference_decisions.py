@@ -30,7 +30,7 @@ def test_correlated_latents(language, spelling, x, nvb, lcvb):
     result = bp.solve(problem, posterior, "lcvb", n_scenarios=16384)
     assert result.decision["order"] == pytest.approx(lcvb, rel=0.001)
     assert result.status == "local" and result.posterior is posterior and result.calibrated is not posterior
-    assert abs(result.value - bp.evaluate(problem, result, posterior, seed=5).value) < 0.03
+    assert abs(result.value - bp.evaluate(problem, result, posterior, seed=5, method="nvb").value) < 0.03
 
 
 @both_languages
@@ -47,7 +47,7 @@ def test_staffing_table(language):
     result = bp.solve(cases.choice(language, len(cases.D_AGENTS)), bp.fit(cases.staffing()), "nvb")
     assert cases.D_AGENTS @ result.decision["pick"] == 17
     assert result.value == pytest.approx(18.620, rel=0.001)
-    assert result.job.engine.routes == ["averaged"]
+    assert result.algorithm == "averaged"
 
 
 @pytest.mark.parametrize("method", ["nvb", "lcvb"])

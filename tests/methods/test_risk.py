@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bpsp_opt as bp
-from tests import bank, cases
+from tests import cases
 from tests.cases import both_languages, newsvendor
 from tests.methods.test_failures import covering
 from tests.program import test_cvxpy
@@ -327,18 +327,3 @@ def test_a_threshold_left_unlisted_is_refused():
     x, threshold, d = cp.Variable(), cp.Variable(name="threshold"), cp.Parameter()
     with pytest.raises(bp.ModelError, match="'threshold' are in neither"):
         bp.Problem(cp.Problem(cp.Minimize(threshold + 10 * cp.pos(cp.abs(x - d) - threshold))), [x], {"d": d})
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_cvar_by_rows_and_by_cuts_agree(seed):
-    from bpsp_opt.methods.job import Job
-    from bpsp_opt.solvers.risk import minimise
-    from bpsp_opt.solvers.risk_routes import Measure, by_cuts
-
-    dense = bank.random_program(seed, 20)
-    job = Job(dense.problem("pyomo", risk=bp.CVaR(0.7, 0.8)), dense.scenarios)
-    batch = job.batch(dense.scenarios)
-    measure = Measure(job.risk, batch.average)
-    solutions = minimise(job.engine, measure, None, None), by_cuts(measure, job.engine, None, None)
-    values = [np.inf if s.x is None else job.value(s.x, batch) for s in solutions]
-    assert values[1] == pytest.approx(values[0], rel=1e-4, abs=1e-4)

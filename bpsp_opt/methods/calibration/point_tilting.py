@@ -4,18 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, power_of_two
+from bpsp_opt.arrays import Floats, power_of_two
 from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.beliefs import PointMass
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.inference.variational import asymptotic
 from bpsp_opt.inference.variational.families import MeanField
-from bpsp_opt.methods.calibration.tilting import MAX_REDRAWS, Candidate, Draws, Utility
-from bpsp_opt.methods.sampler import CALIBRATING, Sampler
+from bpsp_opt.methods.calibration.tilting import MAX_REDRAWS, AtDraws, Candidate, Draws
+from bpsp_opt.methods.sampling.sampler import CALIBRATING, Sampler
 from bpsp_opt.sampling import generator, uniforms
 
 MAX_LATENTS = 200
 STEP = 0.2  # in standard deviations: wide enough for a count's G to change
+LONGEST_STEP = 30  # in standard deviations
+HALVINGS = 6  # of a step that gains nothing
+LEAST_GAIN = 1e-7  # nats
+FEWEST_INNER, MOST_INNER = 64, 4096  # outcomes for each point of a difference
 
 
 @dataclass
@@ -32,33 +36,31 @@ class PointTilting:
         width = self.sampler.predictive.outcome_width
         rng = generator(self.sampler.seed, CALIBRATING)
         self.inner = uniforms(self.n if width else 1, width, rng, centred=True)
-        self.fewer = uniforms(
-            min(len(self.inner), power_of_two(self.n / len(self.belief.z), 64, 4096)), width, rng, centred=True
-        )
+        fewer = power_of_two(self.n / len(self.belief.z), FEWEST_INNER, MOST_INNER)
+        self.fewer = uniforms(min(len(self.inner), fewer), width, rng, centred=True)
         self.base = self._candidate(self.belief.z)
 
-    def _draws(self, z: Array, points: Array) -> Draws:
+    def _draws(self, z: Floats, points: Floats) -> Draws:
         scenarios = self.sampler.predictive.given(
             self.belief.density.constrain(z), np.tile(points, (len(z), 1)), len(points)
         )
-        return Draws(z, None, self.sampler.job.batch(scenarios), len(points))
+        return Draws(z, np.zeros(len(z)), self.sampler.job.batch(scenarios), len(points))
 
-    def _candidate(self, z: Array) -> Candidate:
+    def _candidate(self, z: Floats) -> Candidate:
         density = self.belief.density
         height = float(density(z[None])[0] - density(self.belief.z[None])[0])
         return Candidate(MeanField(z, self.belief.sd), height, self._draws(z[None], self.inner), np.ones(1))
 
-    def ascend(self, start: Candidate, utility: Utility) -> Candidate:
+    def ascend(self, start: Candidate, utility: AtDraws) -> Candidate:
         here, sd = start, self.belief.sd
         for _ in range(MAX_REDRAWS):
             z = here.q.mean
-            ahead, behind = np.split(
-                utility(self._draws(z + STEP * np.vstack([np.diag(sd), -np.diag(sd)]), self.fewer)), 2
-            )
+            neighbours = z + STEP * np.vstack([np.diag(sd), -np.diag(sd)])
+            ahead, behind = np.split(utility(self._draws(neighbours, self.fewer)), 2)
             step = asymptotic.climb(self.belief.density, z, sd, (ahead - behind) / (2 * STEP * sd))[0] - z
-            step *= min(1.0, 30 / max(np.abs(step / sd).max(), 1e-300))
-            tried = (self._candidate(z + step / 2**k) for k in range(6))
-            there = next((c for c in tried if c.height(utility) > here.height(utility) + 1e-7), None)
+            step *= min(1.0, LONGEST_STEP / max(np.abs(step / sd).max(), 1e-300))
+            tried = (self._candidate(z + step / 2**k) for k in range(HALVINGS))
+            there = next((c for c in tried if c.height(utility) > here.height(utility) + LEAST_GAIN), None)
             if there is None:
                 break
             here = there

@@ -8,13 +8,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 from bpsp_opt.errors import DataError, ModelError, check_type, listing
 from bpsp_opt.program.cvxpy import rewriting, tensors, writer
 from bpsp_opt.program.entries import Entries, Triplets, numbering
-from bpsp_opt.program.flat import Answer, Flat
 from bpsp_opt.program.form import AT_LEAST, EQUAL, Form, Name
 from bpsp_opt.program.inputs import ByPosition, Inputs
+from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.reading import Reading, Variable, listed_twice, unlisted_variables
 
 
@@ -72,7 +72,7 @@ class CvxpyReading(Reading):
         rewriter = rewriting.Rewriter(self._parameters, problem.variables())
         conic, count = self._compile(problem, rewriter)
 
-        self._columns: dict[int, Array] = {}
+        self._columns: dict[int, Ints] = {}
         names: list[Name] = []
         places = []
         for variable in (*self._decide, *self._recourse):
@@ -112,7 +112,7 @@ class CvxpyReading(Reading):
                 "model.derive, and give it a Parameter of its own."
             ) from error
 
-    def _form(self, conic: tensors.Conic, column_of: Array, names: list[Name], count: int) -> Form:
+    def _form(self, conic: tensors.Conic, column_of: Ints, names: list[Name], count: int) -> Form:
         m, n = conic.shape
         row_names = _names("implied", (m,))
         rows = {}
@@ -170,18 +170,18 @@ class CvxpyReading(Reading):
                 entries = listing(str(names[i]) for i in unused)
                 warnings.warn(f"The uncertain values {entries} have no effect on the program.", stacklevel=2)
 
-    def store(self, z: Array, features: Array = None) -> None:
-        start = 0
-        for parameter in self._parameters if features is not None else ():
-            parameter.save_value(features[start : start + parameter.size].reshape(parameter.shape, order="F"))
-            start += parameter.size
+    def store(self, z: Floats, features: Floats | None = None) -> None:
+        if features is not None:
+            ends = np.cumsum([parameter.size for parameter in self._parameters])
+            for parameter, values in zip(self._parameters, np.split(features, ends)):
+                parameter.save_value(values.reshape(parameter.shape, order="F"))
         for variable in (*self._decide, *self._recourse):
             columns = self._columns.get(variable.id)
             known = columns is not None and columns.max() < len(z)
             value = np.asarray(z[columns] + 0.0) if known else None
             variable.save_value(variable.project(value) if known and variable.attributes["diag"] else value)
 
-    def named_duals(self, duals: Array) -> dict[Any, Any]:
+    def named_duals(self, duals: Floats) -> dict[Any, Any]:
         named = {}
         for constraint in self._constraints:
             rows = self._rows.get(constraint.id)
@@ -189,26 +189,22 @@ class CvxpyReading(Reading):
                 named[constraint] = (values + 0.0).reshape(constraint.shape, order="F")[()]
         return named
 
-    def rows_of(self, constraint: Any) -> Array:
+    def rows_of(self, constraint: Any) -> Ints:
         rows = self._rows.get(getattr(constraint, "id", None), np.zeros(0, dtype=int))  # type: ignore[arg-type]
         return rows[rows >= 0]
 
-    def native(self, flat: Flat, columns: list[Name], rows: list[Name]) -> Any:
-        return writer.named_problem(flat, self._decide, columns, self.sign)
-
-    def solve(self, flat: Flat, solver: Any, seconds: float) -> Answer:
-        return writer.solve(flat, solver, seconds)
+    def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
+        return writer.named_problem(instance, self._decide, columns, self.sign)
 
 
-def _move_to_bounds(form: Form, users_rows: list[Array]) -> Array:
+def _move_to_bounds(form: Form, users_rows: list[Ints]) -> Mask:
     """Tighten the bounds by rows that are only bounds, and say which rows that makes redundant.
 
     The user's own rows stay, for their duals and names.
     """
     terms = form.matrix
     simple = (np.bincount(terms.row, minlength=form.shape[0]) == 1) & (form.sense == AT_LEAST)
-    simple &= ~(form.curved_rows | form.rhs.uncertain)
-    simple[terms.row[terms.value.uncertain]] = False
+    simple &= form.certain_linear_rows
     for rows in users_rows:
         simple[rows] = False
     terms = terms.where(simple[terms.row])

@@ -13,7 +13,7 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.quad_form import QuadForm
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.program.cvxpy.stacking import Stacker, with_setting
 
@@ -37,7 +37,7 @@ class Derived:
     expression: Any
     root: bool = False
 
-    def rows(self, stack: Stacker) -> Array:
+    def rows(self, stack: Stacker) -> Floats:
         values = stack(self.expression).value
         values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
         if not self.root:
@@ -49,7 +49,7 @@ class Derived:
         return (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None, :]).reshape(len(values), -1)
 
 
-def derive(given: list[Any], derived: list[Derived], features: Array) -> None:
+def derive(given: list[Any], derived: list[Derived], features: Floats) -> None:
     """Fill in the features of derived parameters, which follow those of the given ones."""
     ends = np.cumsum([parameter.size for parameter in (*given, *(d.parameter for d in derived))])
     rows = {p.id: features[end - p.size : end].T for p, end in zip(given, ends)}

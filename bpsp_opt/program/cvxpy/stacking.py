@@ -13,21 +13,21 @@ from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from scipy import sparse
 
-from bpsp_opt.arrays import Array, Shape
+from bpsp_opt.arrays import Floats, Ints, Shape
 from bpsp_opt.errors import ModelError
 
 ENTRYWISE = (Elementwise, AddExpression, NegExpression, cp.multiply, DivExpression)
 ROW_REDUCTIONS = (cp.max, cp.min, cp.norm1, cp.norm_inf, cp.log_sum_exp)
 
 
-def _positions(shape: Shape) -> Array:
+def _positions(shape: Shape) -> Ints:
     return np.arange(int(np.prod(shape))).reshape(shape, order="F")
 
 
 class Stacker:
     """`values` gives each uncertain parameter's rows, by its id."""
 
-    def __init__(self, values: dict[int, Array], scenarios: int) -> None:
+    def __init__(self, values: dict[int, Floats], scenarios: int) -> None:
         self.values, self.scenarios = values, scenarios
         self._known: dict[int, Any] = {}
 
@@ -39,7 +39,7 @@ class Stacker:
             self._known[id(node)] = self._stack(node)
         return self._known[id(node)]
 
-    def _picked(self, node: Any, positions: Array) -> Any:
+    def _picked(self, node: Any, positions: Ints) -> Any:
         index = positions.ravel(order="F")
         return self(node) if np.array_equal(index, np.arange(node.size)) else self(node)[:, index]
 

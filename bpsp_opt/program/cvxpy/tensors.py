@@ -13,7 +13,7 @@ from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from scipy import sparse
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Floats, Ints, Mask
 from bpsp_opt.program.form import Cones
 
 
@@ -34,12 +34,12 @@ class _Layout(CLARABEL):
 class Terms:
     """Sparse terms value x feature at (row, column). Feature -1 is the number 1; column -1 is no column."""
 
-    row: Array
-    column: Array
-    feature: Array
-    value: Array
+    row: Ints
+    column: Ints
+    feature: Ints
+    value: Floats
 
-    def where(self, keep: Array) -> "Terms":
+    def where(self, keep: Mask) -> "Terms":
         return Terms(self.row[keep], self.column[keep], self.feature[keep], self.value[keep])
 
 
@@ -53,8 +53,8 @@ class Conic:
     shape: tuple[int, int]
     equalities: int
     cones: list[Cones]
-    boolean: Array
-    integer: Array
+    boolean: Ints
+    integer: Ints
     first_column: dict[int, int]  # by variable id
     first_row: dict[int, int]  # by constraint id
 

@@ -9,12 +9,12 @@ import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
 
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Floats, Ints, quietly
 from bpsp_opt.errors import DataError, ModelError, listing
 from bpsp_opt.program.entries import Entries, Triplets
-from bpsp_opt.program.flat import Answer, Flat
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name, Sos
 from bpsp_opt.program.inputs import Inputs
+from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.polynomials import NONE, NUMERIC, Call, Nonlinear, Polynomial, evaluate_call, number
 from bpsp_opt.program.pyomo import components, writer
 from bpsp_opt.program.pyomo.expressions import Collector
@@ -46,7 +46,7 @@ def check(model: Any, decide: list[Any], recourse: list[Any] | None, uncertain: 
     _stages(model, decide, recourse)
 
 
-def _derive(given: int, calls: list[Call], features: Array) -> None:
+def _derive(given: int, calls: list[Call], features: Floats) -> None:
     for row, call in enumerate(calls, given):
         features[row] = evaluate_call(call, features, None, NUMERIC)
 
@@ -177,7 +177,7 @@ class _Builder:
             start={n: v.value for n, v in zip(names, self.variables) if v.value is not None} if is_curved else {},
         )
 
-    def _check_finite(self, row: Array, value: Array, costs: list[float]) -> None:
+    def _check_finite(self, row: Ints, value: Floats, costs: list[float]) -> None:
         wrong = [str(self.row_names[i]) for i in row[~np.isfinite(value)][:1]]
         if wrong or not np.isfinite(costs).all():
             raise DataError(
@@ -186,9 +186,10 @@ class _Builder:
             )
 
 
-def _table(terms: list[Any]) -> tuple[Array, ...]:
+def _table(terms: list[Any]) -> tuple[Ints, Ints, Ints, Floats]:
     table = np.array(terms, dtype=float).reshape(-1, 4).T
-    return *table[:3].astype(int), table[3]
+    first, second, third = table[:3].astype(int)
+    return first, second, third, table[3]
 
 
 def _by_component(names: list[Name]) -> list[Variable]:
@@ -229,7 +230,7 @@ class PyomoReading(Reading):
         self._rows = dict(builder.rows_by_constraint)
         self._user_rows = sum(map(len, self._rows.values()))
 
-    def store(self, z: Array, features: Array = None) -> None:
+    def store(self, z: Floats, features: Floats | None = None) -> None:
         if features is not None:
             for entry, value in zip(self.entries, features.tolist()):
                 if value not in entry.parent_component().domain:
@@ -243,20 +244,17 @@ class PyomoReading(Reading):
             if not var.fixed:
                 var.set_value(value, skip_validation=True)
 
-    def named_duals(self, duals: Array) -> dict[Any, Any]:
+    def named_duals(self, duals: Floats) -> dict[Any, Any]:
         totals: dict[Name, float] = defaultdict(float)  # a ranged constraint has two rows
         for row in np.flatnonzero(~np.isnan(duals[: self._user_rows])):
             totals[self.form.row_names[row]] += self.sign * duals[row]
         return {group.name: group.labelled(np.array(list(totals.values()))) for group in _by_component(list(totals))}
 
-    def rows_of(self, constraint: Any) -> Array:
+    def rows_of(self, constraint: Any) -> Ints:
         return np.array([i for entry in components.entries(constraint) for i in self._rows.get(id(entry), ())], int)
 
-    def native(self, flat: Flat, columns: list[Name], rows: list[Name]) -> Any:
-        return writer.model_of(flat, columns, rows, self.sign)[0]
-
-    def solve(self, flat: Flat, solver: Any, seconds: float) -> Answer:
-        return writer.solve(flat, solver, seconds)
+    def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
+        return writer.model_of(instance, columns, rows, self.sign)[0]
 
 
 read = PyomoReading

@@ -1,0 +1,1 @@
+"""Which decision is best on a sample: the planner, its algorithms, and the check of their answers."""

@@ -1,0 +1,94 @@
+"""Benders decomposition (the L-shaped method), for general linear recourse."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bpsp_opt import clock
+from bpsp_opt.algorithms.benders_descent import Descent
+from bpsp_opt.algorithms.benders_integers import IntegerSearch
+from bpsp_opt.algorithms.benders_master import Master
+from bpsp_opt.algorithms.contract import SMALL, GaveUp, SampledProgram, Solution, WarmStart, obstacle_to_decomposing
+from bpsp_opt.algorithms.extensive import Extensive
+from bpsp_opt.arrays import Floats
+from bpsp_opt.backends.answer import Answer, Effort
+from bpsp_opt.progress import progress
+from bpsp_opt.recourse.program import Program
+from bpsp_opt.reformulate.units import TYPICAL_SIZE
+
+FEWEST_SCENARIOS = 32  # with fewer, the extensive form is quicker at any size
+EVALUATIONS = 10  # that take about as long as one solve
+THINNING = 8  # a large sample starts from the solution for this fraction of it
+START_GAP, THINNED_GAP = 2e-3, 1e-4  # to which the extensive form, or a thinned sample, is solved for a start
+# The first radius of the trust region, as a share of a typical decision: after a good start, and a rough one.
+NEAR, FAR = 0.02, 0.1
+BOUNDING_SHARE = 0.2  # of the overtime may go to a bound, once time is up
+
+
+class Benders:
+    name = title = "benders"
+    is_for_risk = False
+
+    def refuses(self, sampled: SampledProgram) -> str | None:
+        if (obstacle := obstacle_to_decomposing(sampled)) is not None:
+            return obstacle
+        if not sampled.program.form.is_linear:
+            return "the program has squares, cones or nonlinear terms"
+        if sampled.program.big_m_rows.any():
+            return "its master problem cannot cut down a big M"
+        return None
+
+    def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:
+        scenarios = sum(len(average.sample.distinct[0]) for average in sampled.averages)
+        if scenarios < FEWEST_SCENARIOS or scenarios * sampled.program.structure.entries < SMALL:
+            return "the extensive form is small"
+        return None
+
+    def cost(self, program: Program) -> float:
+        return EVALUATIONS * program.evaluator.microseconds
+
+    def solve(self, sampled: SampledProgram, effort: Effort, warm: WarmStart) -> Solution:
+        start, reach = warm.x, NEAR
+        if start is None:
+            rough, reach = self._rough(sampled, effort)
+            if rough.ending in ("infeasible", "time_limit"):  # some of the scenarios are enough to show either
+                return Solution(rough.ending)
+            if (start := rough.x) is None:
+                raise GaveUp("a few of the scenarios give no decision to start from")
+        typical = np.abs(start).sum() / max(1, np.count_nonzero(start)) or TYPICAL_SIZE
+        master = Master(sampled, effort.gap, warm)
+        with progress("Benders cuts") as step:
+            answer = self._search(sampled, effort, Descent(master, reach * max(typical, 1.0), step), start)
+        return Solution.of(sampled.program, answer)
+
+    def _rough(self, sampled: SampledProgram, effort: Effort) -> tuple[Solution, float]:
+        """The solution for fewer scenarios, and how far from it to look."""
+        average, count = sampled.averages[0], len(sampled.averages[0].sample) // THINNING
+        if count > 4 * _few(sampled) and not sampled.program.form.integer.any():
+            loose = replace(effort, gap=max(effort.gap, THINNED_GAP))
+            return self.solve(sampled.of(average.thinned(count)), loose, WarmStart()), NEAR
+        return _for_a_few(sampled, effort, seed=0), FAR
+
+    def _search(self, sampled: SampledProgram, effort: Effort, descent: Descent, x: Floats) -> Answer:
+        program, master = sampled.program, descent.master
+        if (start := descent.feasible_start(x)) is None:
+            return Answer("infeasible")
+        if master.instance.integer.any():
+            binaries = np.flatnonzero(program.form.binary[program.structure.shared_columns])
+            return IntegerSearch(descent, binaries, effort, lambda: _for_a_few(sampled, effort, seed=1).x).run(start)
+        try:
+            return descent.descend(start, effort.gap)
+        except clock.OutOfTime:
+            with clock.overtime(BOUNDING_SHARE):
+                return Answer("time_limit", descent.best, bound=master.propose(start, np.inf)[0].bound)
+
+
+def _few(sampled: SampledProgram) -> int:
+    """How many scenarios make an extensive form that is solved at once."""
+    count = max(4, SMALL // 2 // max(sampled.program.structure.entries, 1))
+    return min(count, FEWEST_SCENARIOS) if sampled.program.form.integer.any() else count
+
+
+def _for_a_few(sampled: SampledProgram, effort: Effort, seed: int) -> Solution:
+    few = sampled.of(sampled.averages[0].thinned(_few(sampled), seed))
+    return Extensive().solve(few, replace(effort, gap=max(effort.gap, START_GAP)), WarmStart())

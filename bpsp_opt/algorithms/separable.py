@@ -1,0 +1,148 @@
+"""The algorithm for small blocks that each see the decision through one link, as a product's stock is.
+
+A block's expected cost is then a piecewise-linear function of its link. Its kinks are sorted once. A small
+program is solved on a coarse version, which is refined around the solution until it is exact there.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from bpsp_opt import clock
+from bpsp_opt.algorithms import sifting
+from bpsp_opt.algorithms.contract import SampledProgram, Solution, WarmStart, obstacle_to_decomposing
+from bpsp_opt.algorithms.kinks import ExpectedCost, Kinks, Partition, envelope
+from bpsp_opt.arrays import Floats
+from bpsp_opt.backends.answer import Effort, Ending
+from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL
+from bpsp_opt.program.instance import Instance, resized
+from bpsp_opt.program.samples import Average
+from bpsp_opt.recourse.closed_form import ClosedForm
+from bpsp_opt.recourse.links import Links
+from bpsp_opt.recourse.program import Program
+from bpsp_opt.reformulate.averages import first_stages
+from bpsp_opt.reformulate.minimax import largest_of
+from bpsp_opt.reformulate.units import FEASIBILITY
+
+SEGMENTS = 1500  # about how many columns a round adds to the program
+FEWEST_PIECES, MOST_PIECES = 4, 64  # into which a round splits a run of kinks
+EVALUATIONS = 10  # that take about as long as one solve
+LEVEL = 1e-12  # a ray's slope below which the link cannot affect feasibility
+
+
+class Separable:
+    name = title = "separable"
+    is_for_risk = False
+
+    def refuses(self, sampled: SampledProgram) -> str | None:
+        if (obstacle := obstacle_to_decomposing(sampled)) is not None:
+            return obstacle
+        if not sampled.program.evaluator.closed_form.covered.all():
+            return "some block of recourse is too large for a closed form, or has uncertain coefficients"
+        if sampled.program.links is None:
+            return "some block of recourse sees the decision through more than one linear term"
+        return None
+
+    def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:
+        return None
+
+    def cost(self, program: Program) -> float:
+        return EVALUATIONS * program.evaluator.microseconds
+
+    def solve(self, sampled: SampledProgram, effort: Effort, warm: WarmStart) -> Solution:
+        program, links = sampled.program, sampled.program.links
+        assert links is not None
+        pieces = int(np.clip(SEGMENTS / (3 * len(links)), FEWEST_PIECES, MOST_PIECES))
+        costs = {}
+        for average in sampled.averages:
+            cost = warm.expected_costs.get(average) or _expected(program.evaluator.closed_form, links, average, pieces)
+            if not isinstance(cost, ExpectedCost):
+                return Solution(cost)
+            costs[average] = cost
+        warm.expected_costs = costs
+
+        objectives = first_stages(program.structure, sampled.averages)
+        solve = partial(program.backend.solve, effort=effort, presolve=False)
+        is_relaxed = bool(objectives[0].integer.any())  # most refining is far cheaper on the relaxation
+        best, duals = Solution("time_limit"), None
+        while True:
+            coarse = _with_segments(objectives, links, [costs[average] for average in sampled.averages])
+            instance = largest_of(coarse, program.backend.takes_cones)
+            answer = sifting.solve(instance.relaxed() if is_relaxed else instance, duals, solve)
+            solution, duals = Solution.of(program, answer), answer.duals
+            if solution.ending in ("infeasible", "unbounded"):
+                return solution
+            # A coarse cost lies below the true one, so every round's bound holds.
+            bound = float(np.maximum(best.bound, solution.bound))
+            best = replace(best if is_relaxed or solution.x is None else solution, bound=bound)
+            if solution.x is None or solution.ending == "time_limit":
+                return replace(best, ending="time_limit")
+            refined = [cost.partition.refine_at(links.matrix @ solution.x, pieces) for cost in costs.values()]
+            if not is_relaxed and not any(refined):
+                return best
+            is_relaxed = is_relaxed and any(refined)
+
+
+def _expected(closed_form: ClosedForm, links: Links, average: Average, pieces: int) -> ExpectedCost | Ending:
+    """The blocks' expected cost as a function of the links, or why there is none."""
+    features, weights, count = average.sample.features, average.weights, len(links)
+    sides = closed_form.rhs, links.steepness
+    constant, slope, parts = 0.0, np.zeros(count), []
+    lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
+    for group in (part for whole in closed_form.groups for part in whole.parts(len(weights))):
+        clock.check()
+        link = links.of_block[group.blocks]
+        if group.rays.size:  # feasible where excess - rate x link <= 0
+            excess, rate = (group.ray_products(side, features) for side in sides)
+            is_level = np.abs(rate) < LEVEL
+            if (is_level & (excess > FEASIBILITY)).any():
+                return "infeasible"
+            limit = excess / np.where(is_level, 1, rate)
+            np.maximum.at(lower, link, np.where(rate >= LEVEL, limit, -np.inf).max(axis=(1, 2)))
+            np.minimum.at(upper, link, np.where(rate <= -LEVEL, limit, np.inf).min(axis=(1, 2)))
+        intercepts, slopes = group.vertex_products(features, *sides)
+        if group.vertices.slopes.nnz and np.isnan(intercepts).any():
+            return "unbounded"
+        intercept, first_slope, position, mass = envelope(intercepts, -slopes)
+        constant += _expectation(intercept, weights).sum()
+        slope += np.bincount(link, _expectation(first_slope, weights), count)
+        if position.size:
+            mass = mass * (weights.sum() if position.shape[-1] == 1 else _compact(weights))
+            rows = np.repeat(link, position.shape[1])
+            parts.append(Kinks.from_rows(rows, position.reshape(len(rows), -1), mass.reshape(len(rows), -1)))
+    kinks = Kinks.merged(parts, count).on_integers(links.is_whole)
+    return ExpectedCost(constant, slope, Partition(kinks, 3 * pieces), lower, upper)
+
+
+def _compact(weights: Floats) -> Floats:
+    """Equal weights as one, which spares a table of masses and lets a plain sort do."""
+    return weights[:1] if (weights == weights[0]).all() else weights
+
+
+def _expectation(values: Floats, weights: Floats) -> Floats:
+    return values[:, 0] * weights.sum() if values.shape[1] == 1 else values @ weights
+
+
+def _with_segments(objectives: list[Instance], links: Links, costs: list[ExpectedCost]) -> list[Instance]:
+    """Each objective with its expected cost added. They share their rows, and a column for each segment."""
+    instance = objectives[0]
+    lower, upper = np.max([cost.lower for cost in costs], axis=0), np.min([cost.upper for cost in costs], axis=0)
+    for limit, sense in ((lower, AT_LEAST), (upper, AT_MOST)):
+        if (finite := np.flatnonzero(np.isfinite(limit))).size:
+            instance = instance.with_rows(links.matrix[finite], sense, limit[finite])
+    segments, columns = [cost.segments() for cost in costs], []
+    for own in segments:
+        columns.append(len(instance.cost) + np.arange(len(own.link)))
+        instance = instance.with_columns(len(own.link), np.minimum(own.length, 0), np.maximum(own.length, 0))
+        shape = len(links), len(instance.cost)
+        filled = sparse.csr_array((np.ones(len(own.link)), (own.link, columns[-1])), shape)
+        instance = instance.with_rows(resized(links.matrix, *shape) - filled, EQUAL, own.anchor)
+    width, instances = len(instance.cost), []
+    for objective, own, places in zip(objectives, segments, columns):
+        cost = np.pad(objective.cost, (0, width - len(objective.cost)))
+        cost[places] = own.slope
+        squares = None if objective.quadratic is None else resized(objective.quadratic, width, width)
+        instances.append(replace(instance, cost=cost, quadratic=squares, offset=objective.offset + own.value))
+    return instances

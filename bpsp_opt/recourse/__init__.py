@@ -1,0 +1,1 @@
+"""What a given decision leads to in each scenario."""

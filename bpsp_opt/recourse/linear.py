@@ -1,0 +1,176 @@
+"""A general block of linear recourse: its value and duals in every scenario, for one decision."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import cpu_count
+
+import highspy
+import numpy as np
+from scipy import sparse
+
+from bpsp_opt import clock
+from bpsp_opt.arrays import Floats, Ints, Sparse, chunks
+from bpsp_opt.backends.highs import Highs
+from bpsp_opt.program.form import Form
+from bpsp_opt.program.instance import Instance, row_bounds
+from bpsp_opt.recourse.simplex import Bases, BatchSimplex
+from bpsp_opt.reformulate.elastic import least_violation
+from bpsp_opt.reformulate.units import cost_unit
+
+BATCH_ROWS, BATCH_ENTRIES = 40, 40_000  # past these, HiGHS's sparse pivots beat dense ones in a batch
+BATCH_VALUES = 1 << 22  # held at once by a batch that keeps no bases
+LANES = 4  # scenarios are dealt to this many solvers on any machine, so results do not depend on its cores
+LEAST_PER_LANE = 16
+PRICED_SCENARIOS = 64  # whose costs choose the unit
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """The batched simplex for one block, the unit of its costs, and a basis to start any scenario from."""
+
+    simplex: BatchSimplex
+    unit: float
+    start: Bases
+
+
+@dataclass
+class KeptBases:
+    """Each scenario's last basis, from one solve of a block on a sample to the next."""
+
+    batch: tuple[_Batch, Bases] | None = None
+    single: dict[int, highspy.HighsBasis] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Solves:
+    """The scenarios of one call, on axis 0 except in `features`. `values` is NaN until one is solved."""
+
+    features: Floats
+    rhs: Floats
+    values: Floats
+    duals: Floats
+
+
+class LinearRecourse:
+    """`form` holds only this recourse; `columns` numbers its columns in the whole program."""
+
+    def __init__(self, form: Form, columns: Ints) -> None:
+        (m, n), first = form.shape, form.decisions
+        self.form, self.columns = form, columns
+        self.linked = columns[:first]
+        self.technology = form.matrix.where(form.matrix.column < first)
+        self.inner = form.matrix.renumbered(np.arange(m), np.maximum(np.arange(n) - first, -1))
+        self.cost = form.cost[np.arange(first, n)]
+        has_fixed_recourse = not (self.cost.slopes.nnz or self.inner.value.slopes.nnz)
+        self.is_batched = has_fixed_recourse and 0 < m <= BATCH_ROWS and m * (n - first) <= BATCH_ENTRIES
+
+    @property
+    def microseconds(self) -> float:
+        """A rough cost per scenario: about one dense pivot per row, or one call of HiGHS."""
+        m, n = self.form.shape
+        return 0.2 * m * (1 + (n + m * m) / 300) if self.is_batched else 40 + 0.5 * len(self.inner)
+
+    @property
+    def basis_bytes(self) -> int:
+        return 8 * min(self.form.shape[0], BATCH_ROWS) ** 2 + sum(self.form.shape)
+
+    @cached_property
+    def elastic(self) -> "LinearRecourse":
+        """The same rows with slack either way: its value is the least total violation."""
+        return LinearRecourse(least_violation(self.form), self.columns)
+
+    def solve(self, x: Floats, features: Floats, kept: KeptBases | None = None) -> tuple[Floats, Floats]:
+        """Values (infinite where infeasible or unbounded) and duals, with scenarios on axis 0."""
+        linked = self.technology.times(x[self.linked], len(self.form.rhs))
+        rhs = np.ascontiguousarray((self.form.rhs - linked).each(features).T)
+        solves = _Solves(features, rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape))
+        if self.is_batched:
+            self._in_a_batch(solves, kept)
+        if (left := np.flatnonzero(np.isnan(solves.values))).size:
+            bases = None if kept is None or self.is_batched else kept.single
+            lanes = np.array_split(left, LANES if len(left) >= LEAST_PER_LANE * LANES else 1)
+            with ThreadPoolExecutor(min(len(lanes), cpu_count() or 1)) as pool:  # HiGHS releases the GIL
+                # Each thread gets a copy of the context, which holds the deadline.
+                for task in [pool.submit(copy_context().run, self._one_by_one, solves, own, bases) for own in lanes]:
+                    task.result()
+        return solves.values, solves.duals
+
+    def slopes(self, duals: Floats, features: Floats, weights: Sparse) -> Floats:
+        """Subgradients in the linked decisions, of the sums of values that each row of `weights` gives."""
+        terms = self.technology
+        if terms.value.slopes.nnz:
+            by_term = weights @ (duals[:, terms.row] * terms.value.at(features).T)
+        else:
+            by_term = (weights @ duals)[:, terms.row] * terms.value.base
+        places = terms.column, np.arange(len(terms))
+        by_column = sparse.csr_array((np.ones(len(terms)), places), (len(self.linked), len(terms)))
+        return -(by_column @ by_term.T).T
+
+    def _instance(self, rhs: Floats, features: Floats) -> tuple[Instance, float]:
+        """The first scenario's program with this right-hand side, and the unit of its costs."""
+        form, later = self.form, slice(self.form.decisions, None)
+        costs = self.cost.at(features[:, :PRICED_SCENARIOS])
+        unit = cost_unit(costs)
+        matrix = self.inner.matrix((len(rhs), len(self.cost)), self.inner.value.at(features[:, :1])[:, 0])
+        instance = Instance(
+            costs[:, 0] / unit, form.lower[later], form.upper[later], form.integer[later], matrix, form.sense, rhs
+        )
+        return instance.with_columns(int(not len(self.cost)), 0, 0), unit  # HiGHS skips a model with no columns
+
+    def _batch(self, solves: _Solves) -> _Batch | None:
+        """Started from the basis of the average scenario or, if that is infeasible, of one that cannot be."""
+        instance, unit = self._instance(solves.rhs.mean(axis=0), solves.features)
+        simplex = BatchSimplex(instance)
+        for rhs in (instance.rhs, simplex.shift):
+            highs = Highs(replace(instance, rhs=rhs), presolve="off")
+            if highs.run() == "converged" and instance.matrix.nnz:
+                return _Batch(simplex, unit, simplex.basis(highs.model.getBasicVariables()[1]))
+        return None
+
+    def _in_a_batch(self, solves: _Solves, kept: KeptBases | None) -> None:
+        batch, bases = kept.batch if kept and kept.batch else (self._batch(solves), None)
+        if batch is None:
+            return
+        count, size = len(solves.rhs), batch.start.inverse.size + batch.start.side.size
+        for part in [slice(0, count)] if kept else chunks(count, size, BATCH_VALUES):
+            own = bases or batch.start[np.zeros(part.stop - part.start, dtype=int)]
+            values, duals = batch.simplex.solve(solves.rhs[part], own)
+            solves.values[part], solves.duals[part] = values * batch.unit, duals * batch.unit
+        if kept:
+            own[np.isnan(values)] = batch.start
+            kept.batch = batch, own
+
+    def _one_by_one(self, solves: _Solves, lane: Ints, bases: dict[int, highspy.HighsBasis] | None) -> None:
+        instance, unit = self._instance(solves.rhs[lane[0]], solves.features)
+        highs = Highs(instance, presolve="off")
+        model, varying = highs.model, self.inner.where(self.inner.value.uncertain)
+        rows = np.arange(len(instance.rhs), dtype=np.int32)
+        priced = np.flatnonzero(self.cost.uncertain).astype(np.int32)
+        positions = list(zip(varying.row.tolist(), varying.column.tolist()))
+        for part in chunks(len(lane), len(rows) + len(priced) + len(varying)):
+            features = solves.features[:, lane[part]]
+            low, high = row_bounds(instance.sense, solves.rhs[lane[part]])
+            costs = (self.cost[priced].each(features) / unit).T.copy()
+            coefficients = varying.value.each(features).T
+            for i, scenario in enumerate(lane[part].tolist()):
+                model.changeRowsBounds(len(rows), rows, low[i], high[i])
+                if priced.size:
+                    model.changeColsCost(len(priced), priced, costs[i])
+                for (row, column), value in zip(positions, coefficients[i].tolist()):
+                    model.changeCoeff(row, column, value)
+                if bases is not None and scenario in bases:
+                    model.setBasis(bases[scenario])
+                ending = highs.run()
+                if ending == "time_limit" or clock.is_late():
+                    raise clock.OutOfTime
+                if ending != "converged":
+                    solves.values[scenario] = np.inf if ending == "infeasible" else -np.inf
+                    solves.duals[scenario] = 0
+                    continue
+                solves.values[scenario] = model.getObjectiveValue() * unit
+                solves.duals[scenario] = model.getSolution().row_dual
+                solves.duals[scenario] *= unit
+                if bases is not None:
+                    bases[scenario] = model.getBasis()

@@ -1,0 +1,107 @@
+"""`Program`: a form, scaled and split into blocks once, that can then meet any sample."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bpsp_opt.arrays import Floats, Mask
+from bpsp_opt.backends.backend import Backend
+from bpsp_opt.errors import SolverError
+from bpsp_opt.program.form import Form
+from bpsp_opt.program.samples import Sample
+from bpsp_opt.program.structure import Structure
+from bpsp_opt.program.tiling import Tiling
+from bpsp_opt.recourse.evaluator import Evaluator, Losses
+from bpsp_opt.recourse.links import Links, links_of
+from bpsp_opt.recourse.tiled import TiledRecourse
+from bpsp_opt.reformulate.big_m import BigM
+from bpsp_opt.reformulate.magnitudes import Typical
+from bpsp_opt.reformulate.units import TYPICAL_SIZE, Units, scaled, typical_cost
+
+
+def unbounded() -> SolverError:
+    return SolverError(
+        "The program is unbounded: its objective improves without limit. Look for a variable with no bound, "
+        "a cost of the wrong sign (an uncertain one may be, in some scenarios), or the wrong sense."
+    )
+
+
+class Program:
+    """`original` is in the user's units, as are the decisions that this class takes and gives.
+
+    `form`, `structure` and `evaluator` are in the scaled units that algorithms work in. Losses have the
+    user's unit on both sides.
+    """
+
+    def __init__(
+        self, original: Form, typical: Typical, backend: Backend, scaling: tuple[Form, Units] | None = None
+    ) -> None:
+        self.original, self.typical, self.backend = original, typical, backend
+        self.form, self.units = scaling or scaled(original, typical)
+        self.structure = Structure(self.form)
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.structure, self.backend)
+
+    @cached_property
+    def links(self) -> Links | None:
+        return links_of(self.structure, self.evaluator.closed_form)
+
+    @cached_property
+    def big_m_rows(self) -> Mask:
+        if not self.form.integer.any():
+            return np.zeros(self.form.shape[0], dtype=bool)
+        return BigM(Tiling.of_recourse(self.form, self.typical.sizes[:, None]).instance).rows
+
+    @cached_property
+    def typical_cost(self) -> float:
+        """What one column usually adds to the loss: the scale against which a loss can be called zero."""
+        costs, squares = self.typical.size_of(self.form.cost), self.typical.size_of(self.form.quadratic.value)
+        return TYPICAL_SIZE * typical_cost(costs, TYPICAL_SIZE * squares)
+
+    def variant(self, form: Form) -> "Program":
+        """For another form of the same problem."""
+        return Program(form, self.typical, self.backend)
+
+    @cached_property
+    def relaxation(self) -> "Program":
+        """Without integers, and in the same units."""
+        return Program(self.original.relaxed(), self.typical, self.backend, (self.form.relaxed(), self.units))
+
+    @cached_property
+    def foresight(self) -> "Program":
+        """With every column chosen knowing the scenario."""
+        return self.variant(replace(self.original, decisions=0))
+
+    def near(self, x: Floats, share: float) -> "Program":
+        """For the library's own solvers, with the scaled decision within that share of its size from `x`."""
+        form, own = self.form, slice(len(x))
+        reach = np.where(form.integer[own], 0.5, share * (TYPICAL_SIZE + np.abs(x)))
+        lower, upper = form.lower.copy(), form.upper.copy()
+        lower[own], upper[own] = np.maximum(lower[own], x - reach), np.minimum(upper[own], x + reach)
+        scaling = replace(form, lower=lower, upper=upper), self.units
+        return Program(self.original, self.typical, replace(self.backend, solver=None), scaling)
+
+    def to_scaled(self, x: Floats) -> Floats:
+        return x / self.units.columns[: len(x)]
+
+    def to_users(self, z: Floats) -> Floats:
+        return z * self.units.columns[: len(z)]
+
+    def evaluate(self, x: Floats, sample: Sample, weights: Floats | None = None) -> Losses:
+        losses = self.evaluator.losses(self.to_scaled(x), sample, weights)
+        if (losses.total == -np.inf).any():
+            raise unbounded()
+        return losses
+
+    def losses(self, x: Floats, sample: Sample) -> Floats:
+        """Infinite where the scenario has no feasible recourse."""
+        return self.evaluate(x, sample).total
+
+    def with_recourse(self, x: Floats, features: Floats) -> Floats:
+        """All columns' values in one scenario; NaN if it is infeasible."""
+        whole = TiledRecourse(self.form, np.arange(self.form.shape[1]), self.backend)
+        z = self.to_users(whole.solve(self.to_scaled(x), features[:, None])[1][:, 0])
+        return np.append(x, z[len(x) :])

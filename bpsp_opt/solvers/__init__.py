@@ -1,1 +1,0 @@
-"""Routes that evaluate a decision on scenarios and minimise sample averages."""
