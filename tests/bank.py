@@ -1,6 +1,6 @@
 """Two-stage linear programs as dense arrays, in both languages and as an extensive form written by hand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
@@ -92,6 +92,40 @@ class Dense:
         program = cp.Problem(cp.Minimize(loss) if self.sign > 0 else cp.Maximize(-loss), rows)
         return bp.Problem(program, [x], uncertain, [y], **options)
 
+    def _stacked(self, options):
+        """In CVXPY with whole matrices, which large programs need. Only costs and right-hand sides may be random."""
+        uncertain = {}
+        x, y = (
+            cp.Variable(len(own), name=name, integer=[(j,) for j in np.flatnonzero(own)] or False)
+            for name, own in zip("xy", np.split(self.integer, [self.first]))
+        )
+        z, data = cp.hstack([x, y]), {"cost": self.cost, "rhs": np.where(np.isfinite(self.low), self.low, self.high)}
+        for name, (places, _) in self.random.items():
+            uncertain[name], scatter = cp.Parameter(len(places)), sparse.eye_array(len(data[name])).tocsc()[:, places]
+            data[name] = np.where(scatter.sum(axis=1), 0, data[name]) + scatter @ uncertain[name]
+        surplus, at_least, at_most = (
+            sparse.csr_array(self.matrix) @ z - data["rhs"],
+            *np.isfinite([self.low, self.high]),
+        )
+        rows = [surplus[own] >= 0 for own in [at_least] if own.any()] + [
+            surplus[own] <= 0 for own in [at_most] if own.any()
+        ]
+        rows += [z >= self.lower, z[np.isfinite(self.upper)] <= self.upper[np.isfinite(self.upper)]]
+        return bp.Problem(cp.Problem(cp.Minimize(data["cost"] @ z), rows), [x], uncertain, [y], **options)
+
+    def rescaled(self, rng, decades=10):
+        """With every row, continuous column and the objective in a random unit; and the columns' and its units."""
+        rows, columns, (objective,) = (10 ** rng.uniform(-decades, decades, n) for n in (*self.matrix.shape, 1))
+        columns[self.integer] = 1
+        factors = {"cost": objective * columns, "matrix": np.outer(rows, columns), "rhs": rows, "upper": 1 / columns}
+        fields = {name: getattr(self, name) * factors[name] for name in ("cost", "matrix", "upper")}
+        random = {
+            name: (places, values * [factors[name][place] for place in places])
+            for name, (places, values) in self.random.items()
+        }
+        sides = {"low": self.low * rows, "high": self.high * rows, "lower": self.lower / columns}
+        return replace(self, random=random, **fields, **sides), columns[: self.first], objective
+
     def optimum(self, x=None):
         """In the program's sign; None if infeasible. With `x`, the value of that decision."""
         k, weights = self.first, self.weights / self.weights.sum()
@@ -163,6 +197,33 @@ def random_program(seed, scenarios=12):
         random["upper"] = noisy([rng.choice(np.flatnonzero(boxed))], [5], 3)
     weights = rng.uniform(0.1, 1, scenarios) if rng.random() < 0.5 else np.ones(scenarios)
     return Dense(first, cost, matrix, low, high, lower, upper, integer, random, weights, int(rng.choice([1, -1])))
+
+
+def large_program(kind, seed, decisions, scenarios, integer=False):
+    """Stock under a few budgets. `kind` is the first algorithm that applies, which the recourse decides."""
+    rng, n = np.random.default_rng(seed), decisions
+    mean, price = rng.lognormal(2, 1, n), rng.uniform(1, 5, n)
+    budgets = price * (np.arange(n) % 3 == np.arange(3)[:, None])
+    recourse, costs = np.eye(n), rng.uniform(6, 12, n)  # shortages
+    if kind == "benders":  # stock can also move to the next site in each group of five
+        site = np.flatnonzero((np.arange(n) % 5 != 4) & (np.arange(n) < n - 1))
+        recourse = np.hstack([recourse, np.eye(n)[:, site + 1] - np.eye(n)[:, site]])
+        costs = np.append(costs, rng.uniform(0.5, 2, len(site)))
+    matrix = np.block([[np.eye(n), recourse], [budgets, np.zeros((3, len(costs)))]])
+    demand = rng.gamma(5, mean / 5 * rng.lognormal(0, 0.2, (scenarios, 1)))
+    prices = price * rng.lognormal(0, 0.3, (scenarios, n))
+    return Dense(
+        first=n,
+        cost=np.append(price, costs),
+        matrix=matrix,
+        low=np.append(mean, np.full(3, -np.inf)),
+        high=np.append(np.full(n, np.inf), budgets @ mean * rng.uniform(0.8, 1.5, 3)),
+        lower=np.zeros(matrix.shape[1]),
+        upper=np.append(np.ceil(3 * mean), np.full(len(costs), np.inf)),
+        integer=(np.arange(matrix.shape[1]) < n) & integer,
+        random={"cost": (list(range(n)), prices)} if kind == "averaged" else {"rhs": (list(range(n)), demand)},
+        weights=rng.uniform(0.2, 1, scenarios),
+    )
 
 
 def published(record, values=None):

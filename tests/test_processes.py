@@ -1,10 +1,12 @@
 """Problems, posteriors and results in other processes and threads."""
 
+import os
 import signal
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -94,3 +96,17 @@ except KeyboardInterrupt:
 """
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert (finished.returncode, finished.stdout.strip()) == (0, "None 1")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_can_solve_after_its_parent_has():
+    code = """
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+import bpsp_opt as bp
+from tests.algorithms.test_planner import knapsack
+here = bp.solve(*knapsack("pyomo", 20, 4)).value
+with ProcessPoolExecutor(1, get_context("fork")) as pool:
+    assert pool.submit(bp.solve, *knapsack("pyomo", 20, 4)).result().value == here
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], timeout=120, check=True)

@@ -41,8 +41,7 @@ class Descent:
                 box = np.inf if box > UNLIMITED * self.radius else max(WIDENING * box, self.radius)
             elif answer.z is None:
                 raise GaveUp("the master problem is unbounded")
-            elif (start := master.visit(answer.z, every_cut=True)) is not None:
-                master.free_estimates()
+            elif (start := master.visit(answer.z)) is not None:
                 self.best = start
                 return start
         raise GaveUp(f"it found no feasible decision in {MAX_ROUNDS} rounds")

@@ -56,7 +56,6 @@ class Master:
                 self._parts.append(_Clusters(block, average.sample, weights, width + np.arange(count)))
                 width += count
                 owners += [number] * count
-        self._estimates = np.arange(self.shared, width)
 
         # An estimate is counted in units of a cluster's weight times a typical cost.
         costs = [program.typical.size_of(block.cost) for block in blocks]
@@ -87,11 +86,6 @@ class Master:
         self.lower[columns], self.upper[columns] = lower, upper
         self.highs.set_bounds(columns, lower, upper)
 
-    def free_estimates(self) -> None:
-        """They are held at zero until each has a cut."""
-        unlimited = np.full(len(self._estimates), np.inf)
-        self.restrict(self._estimates, -unlimited, unlimited)
-
     def propose(self, centre: Floats, radius: float) -> tuple[Answer, bool]:
         """The master's solution within a box around the decision, and whether the box held it back."""
         own = np.arange(self.decisions)
@@ -106,7 +100,7 @@ class Master:
         is_held = ((pull > NEGLIGIBLE) & (low > lower)) | ((pull < -NEGLIGIBLE) & (high < upper))
         return replace(answer, duals=answer.duals * self._cost_unit), bool(is_held.any())
 
-    def visit(self, z: Floats, every_cut: bool = False) -> Floats | None:
+    def visit(self, z: Floats) -> Floats | None:
         """Add the cuts that `z` violates. Gives `z` with true values for its estimates, or None if infeasible."""
         x, truth, is_feasible = z[: self.decisions], z.copy(), True
         solved: dict[tuple[LinearRecourse, Sample], tuple[Floats, Floats]] = {}
@@ -123,7 +117,10 @@ class Master:
                 continue
             truth[part.columns] = part.weights @ values / self.unit
             slopes = part.block.slopes(duals, features, part.weights) / self.unit
-            is_short = every_cut | (truth[part.columns] > z[part.columns] + NEGLIGIBLE)
+            is_short = truth[part.columns] > z[part.columns] + NEGLIGIBLE
+            if self.upper[part.columns[0]] == 0:  # estimates are held at zero until they have a cut
+                is_short[:], unlimited = True, np.full(len(is_short), np.inf)
+                self.restrict(part.columns, -unlimited, unlimited)
             self._add_cuts(part.block, x, truth[part.columns][is_short], slopes[is_short], part.columns[is_short])
         return truth if is_feasible else None
 

@@ -8,6 +8,7 @@ from bpsp_opt.program.instance import Instance, violation
 from bpsp_opt.reformulate.units import FEASIBILITY, TYPICAL_SIZE
 
 ROUNDING = 1e-14  # of a sum, as a share of its terms
+DROPPED = 1e-9  # solvers take a smaller coefficient for zero
 DUAL_FEASIBILITY = 1e-6  # of a reduced cost, as a share of its own terms
 
 
@@ -48,7 +49,9 @@ def dual_bound(instance: Instance, z: Floats, duals: Floats) -> float:
 
 
 def ignores_a_cost(instance: Instance, z: Floats, duals: Floats) -> bool:
-    """Whether some column's cost was too small for the solver to act on."""
+    """Whether some column's cost, or its coefficient in a priced row, was too small for the solver to act on."""
     reduced, room = _gains(instance, z, duals)
     own_terms = np.abs(instance.cost) + abs(instance.matrix).T @ np.abs(duals)
-    return bool(((instance.cost != 0) & (room > FEASIBILITY) & (reduced > DUAL_FEASIBILITY * own_terms)).any())
+    matters, sizes = instance.cost != 0, np.abs(instance.matrix.data)
+    matters[instance.matrix.indices[(sizes > 0) & (sizes < DROPPED)]] = True
+    return bool((matters & (room > FEASIBILITY) & (reduced > DUAL_FEASIBILITY * own_terms)).any())

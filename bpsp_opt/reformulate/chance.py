@@ -26,7 +26,8 @@ from bpsp_opt.reformulate.relaxed import TOLERANCE, Event, Relaxed
 
 CONFIDENCE = 2.5  # standard errors by which a sampled share must clear its level
 MAX_BINARIES = 300  # for scenarios to give up; five times as many where the rows separate
-GRID = 48  # quantiles of each row, among which a budget of risk chooses
+GRID, COARSEST_GRID = 48, 20  # quantiles of each row, among which a budget of risk chooses
+GRID_COLUMNS = 10_000  # over all rows: with more the grid is coarser, since the errors of many rows average out
 FINEST_SHARE = 1 / 16  # of an even split of the risk: the least that the grid gives to a row
 # A sample's top few values are too noisy to be quantiles. Past that rank, the tail of the top many is extended.
 TRUSTED_RANK, TAIL_RANKS = 8, 64
@@ -179,7 +180,8 @@ class RiskBudget(StandIn):
 
     def __init__(self, rows: Rows, level: float, own: Rows) -> None:
         super().__init__(rows)
-        risks = np.geomspace(1 - level, FINEST_SHARE * (1 - level) / len(rows), GRID)
+        points = int(np.clip(GRID_COLUMNS / len(rows), COARSEST_GRID, GRID))
+        risks = np.geomspace(1 - level, FINEST_SHARE * (1 - level) / len(rows), points)
         self.heights = own.quantiles(1 - risks).T
         self.costs = -np.log1p(-risks)
         if len(own.checks) == 1:  # the sample is the whole distribution, so its largest value carries no risk

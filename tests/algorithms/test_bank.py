@@ -1,7 +1,5 @@
 """Every algorithm, through both languages, against an extensive form written out independently."""
 
-from dataclasses import replace
-
 import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
@@ -53,6 +51,15 @@ def test_algorithms_agree_on_the_largest_of_several_averages(seed):
     assert {each.status for each in found} in ({"optimal"}, {"infeasible"})
 
 
+def test_benders_from_a_start_that_only_some_blocks_can_serve():
+    x, short, d = cp.Variable(2, name="x", nonneg=True), cp.Variable(13, nonneg=True), cp.Parameter(2)
+    rows = [x[0] >= d[0], cp.cumsum(short) >= d[1] - x[1]]
+    problem = bp.Problem(cp.Problem(cp.Minimize(x @ [1, 9] + 4 * cp.sum(short)), rows), [x], {"d": d}, "rest")
+    demand = np.random.default_rng(0).gamma(2, 5, (300, 2))
+    result = bp.solve(problem, bp.Scenarios({"d": demand}), algorithm="benders")
+    assert result.value == pytest.approx(demand[:, 0].max() + 4 * demand[:, 1].mean())
+
+
 @every_spelling
 @pytest.mark.parametrize("scale", [1e-7, 1.0, 1e7])
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e9])
@@ -63,21 +70,24 @@ def test_a_newsvendor_is_separable_however_it_is_written_or_scaled(language, spe
     assert result.decision["order"] == pytest.approx(np.sort(demand)[900], rel=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize(("scale", "unit"), [(1e-7, 1), (1e7, 1), (1, 1e-6), (1, 1e8)])
-def test_units_change_nothing(seed, scale, unit):
-    dense = bank.random_program(seed)
-    dense.integer[:] = False
-    factors = {"cost": scale, "matrix": 1, "rhs": unit, "upper": unit}
-    scaled = replace(
-        dense,
-        cost=dense.cost * scale,
-        random={name: (places, values * factors[name]) for name, (places, values) in dense.random.items()},
-        **{name: getattr(dense, name) * unit for name in ("low", "high", "lower", "upper")},
-    )
-    expected = dense.optimum()
-    for name, value in bank.by_every_algorithm(scaled.problem("pyomo"), scaled.scenarios).items():
-        assert (value and value / scale / unit) == (expected and pytest.approx(expected, rel=2e-6, abs=2e-6)), name
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["averaged", "separable", "benders"])
+def test_hundreds_of_decisions(kind, seed):
+    dense = bank.large_program(kind, seed, decisions=100 * (1 + seed % 3), scenarios=40)
+    problem, expected = dense.problem(["stacked", "pyomo"][seed % 2]), dense.optimum()
+    result = bp.solve(problem, dense.scenarios)
+    assert (result.algorithm, result.status) == (kind, "optimal")
+    assert result.bound <= expected * (1 + 1e-9) and 0 <= result.gap < 1e-6
+    values = bank.by_every_algorithm(problem, dense.scenarios)
+    assert {kind, "extensive"} <= set(values) and values == pytest.approx(dict.fromkeys(values, expected), rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["averaged", "separable", "benders"])
+def test_tens_of_whole_decisions(kind, seed):
+    dense = bank.large_program(kind, seed, decisions=15, scenarios=10, integer=True)
+    values = bank.by_every_algorithm(dense.problem("stacked"), dense.scenarios)
+    assert kind in values and values == pytest.approx(dict.fromkeys(values, dense.optimum()), rel=2e-6)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
@@ -186,6 +196,9 @@ def test_set_up_binaries_are_proven_on_given_scenarios():
 def test_a_hard_proof_is_cut_short_under_a_posterior_and_says_so():
     problem, truth = lot_sizing(6, 3)
     result = bp.solve(problem, truth, n_scenarios=128)
-    assert result.status == "local" and "not proven" in str(result)
+    assert (result.status, result.algorithm) == ("local", "benders") and "not proven" in str(result)
+    assert result.gap > 1e-3 and f"a gap of {100 * result.gap:.2g}%" in str(result)
+    assert result.bound == pytest.approx(bp.evaluate(problem, result, result.scenarios).value * (1 - result.gap))
     rival = bp.solve(problem, truth.scenarios(24))
+    assert result.bound <= bp.evaluate(problem, rival, result.scenarios).value
     assert bp.evaluate(problem, result, truth).value <= bp.evaluate(problem, rival, truth).value

@@ -21,19 +21,25 @@ def by_hand(costs, demand, risk):
     over, short, price, budget = costs
     x = cp.Variable((1, len(over)), nonneg=True)
     losses = cp.sum(x @ over) - demand @ over + cp.pos(demand - x) @ (over + short)
+    rows = []
     if isinstance(risk, bp.Entropic):
         value = (cp.log_sum_exp(risk.gamma * losses) - np.log(len(demand))) / risk.gamma
+    elif isinstance(risk, bp.Robust):
+        threshold, scale, (excess, terms) = cp.Variable(), cp.Variable(), cp.Variable((2, len(demand)))
+        rows = [100 * excess >= losses - threshold, cp.ExpCone(excess, scale * np.ones(len(demand)), terms)]
+        rows += [cp.mean(terms) <= scale]
+        value = threshold + 100 * risk.radius * scale
     else:
         value = cp.mean(losses) if risk is None else risk.weight * cp.cvar(losses, risk.level)
         value += 0 if risk is None else (1 - risk.weight) * cp.mean(losses)
-    return cp.Problem(cp.Minimize(value), [x @ price <= budget]).solve(
+    return cp.Problem(cp.Minimize(value), [x @ price <= budget, *rows]).solve(
         cp.CLARABEL, canon_backend="SCIPY", max_step_fraction=0.8
     )
 
 
 @both_languages
 @pytest.mark.parametrize(
-    "risk", [bp.CVaR(0.9), bp.CVaR(0.8, weight=0.5), bp.Entropic(1e-3), bp.Entropic(1e-2)], ids=str
+    "risk", [bp.CVaR(0.9), bp.CVaR(0.8, weight=0.5), bp.Entropic(1e-3), bp.Entropic(1e-2), bp.Robust(0.1)], ids=str
 )
 def test_risk_measures_are_exact_on_given_scenarios(language, risk):
     costs, demand = shop(50, 120)
@@ -61,11 +67,13 @@ def test_sifting_gives_the_optimum_and_its_shadow_price():
     assert result.duals["budget"] == pytest.approx((richer.value - result.value) / 0.01, rel=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_sifting_on_random_programs(seed, monkeypatch):
+    answers, sifted = [], sifting._sifted
     monkeypatch.setattr(sifting, "LEAST_ROWS", 0)
+    monkeypatch.setattr(sifting, "_sifted", lambda *arguments: answers.append(sifted(*arguments)) or answers[-1])
     monkeypatch.setattr("bpsp_opt.algorithms.separable.SEGMENTS", 1)
-    dense = bank.random_program(seed, 60)
-    dense.integer[:] = False
-    if (expected := dense.optimum()) is not None:
-        assert bp.solve(dense.problem("cvxpy"), dense.scenarios).value == pytest.approx(expected, rel=2e-6, abs=2e-6)
+    dense = bank.large_program("separable", seed, decisions=40, scenarios=60)
+    result = bp.solve(dense.problem("stacked"), dense.scenarios)
+    assert (result.algorithm, result.value) == ("separable", pytest.approx(dense.optimum(), rel=1e-7))
+    assert any(answers)

@@ -22,7 +22,11 @@ JUDGING_SHARE = 0.8  # of all the time that the call has left
 
 @dataclass(frozen=True)
 class Targets:
-    """The relaxed rows. `shortfalls` is how much more to ask of each, for it to be met with a margin."""
+    """The relaxed rows. `shortfalls` is how much more to ask of each, for it to be met with a margin.
+
+    `look_short` is weaker evidence than a miss: on the whole, they fall a standard error short. It is
+    never set for events alone, which were already tuned with a margin on a larger sample.
+    """
 
     names: list[str] = field(default_factory=list)
     target: Floats = field(default_factory=lambda: np.zeros(0))
@@ -30,6 +34,7 @@ class Targets:
     stderr: Floats = field(default_factory=lambda: np.zeros(0))
     is_met: Mask = field(default_factory=lambda: np.zeros(0, dtype=bool))
     shortfalls: Floats = field(default_factory=lambda: np.zeros(0))
+    look_short: bool = False
 
     def to_frame(self) -> pd.DataFrame:
         columns = {"target": self.target, "achieved": self.achieved, "stderr": self.stderr, "met": self.is_met}
@@ -110,13 +115,16 @@ def _targets(replicates: list[Achieved], events: int, scenarios: int) -> Targets
     target, achieved, surplus = table.mean(axis=0)
     _, stderr, doubt = table.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else 0 * table[0]
     room = np.where(first.is_equality, -np.abs(surplus), surplus) + first.slack
-    allowed = 0.0
+    allowed, score = 0.0, 0.0
     if count > 1:
         doubt[len(doubt) - events :] += 1 / (4 * scenarios * np.sqrt(count))  # a share moves in steps
         # Among many rows, some look missed by chance. That excuse goes if the rows fall short on the whole.
         overall = np.mean((table[:, 2] + first.slack) / np.where(doubt > 0, doubt, np.inf), axis=1)
-        is_short = overall.mean() < stdtrit(count - 1, FALSE_ALARMS) * overall.std(ddof=1) / np.sqrt(count)
+        score = overall.mean() / (overall.std(ddof=1) / np.sqrt(count))
+        is_short = score < stdtrit(count - 1, FALSE_ALARMS)
         allowed = -stdtrit(count - 1, FALSE_ALARMS / (1 if is_short else len(room))) * doubt
     shortfalls = np.where(first.is_equality, -surplus, np.maximum(CONFIDENCE * doubt - room, 0))
     target = np.where(np.ptp(table[:, 0], axis=0) == 0, first.target, target)  # a level, to the digit
-    return Targets(first.names, target, achieved, stderr, room >= -allowed, shortfalls)
+    return Targets(
+        first.names, target, achieved, stderr, room >= -allowed, shortfalls, bool(score < -1 and len(room) > events)
+    )

@@ -27,6 +27,7 @@ MOST_REPEATS = 64  # outcomes for each draw of the latents, under a risk over la
 # Nominal seconds of work. Under a time limit, no single step gets more than `TIME_SHARE` of what is left.
 LARGEST_SOLVE_SECONDS = 100
 FRESH_SECONDS, NESTED_FRESH_SECONDS, LONGEST_FRESH_SECONDS = 0.05, 1, 30
+TIED_FRESH_SECONDS = 1  # targets on recourse are dear to judge, and a small sample would pass one that is missed
 LEVEL_SECONDS, LONGEST_LEVEL_SECONDS = 0.3, 20
 TIME_SHARE = 0.25
 
@@ -144,6 +145,7 @@ class Sampler:
         if self.is_nested:  # there is only one value for each group of scenarios
             cheap = self.to_evaluate(NESTED_FRESH_SECONDS, FEWEST_FRESH, 8 * MOST)
         else:
-            cheap = self.to_evaluate(FRESH_SECONDS, FEWEST_FRESH, MOST // 4)
+            seconds = TIED_FRESH_SECONDS if self.job.relaxed.ties_scenarios else FRESH_SECONDS
+            cheap = self.to_evaluate(seconds, FEWEST_FRESH, MOST // 4)
         wanted = max(4 * solved_on, power_of_two(4 * FEWEST_FAILURES / self._rarest_failure, 1, 4 * MOST))
         return max(cheap, min(wanted, self.to_evaluate(LONGEST_FRESH_SECONDS, FEWEST_FRESH, 4 * MOST)))

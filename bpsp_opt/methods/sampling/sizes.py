@@ -178,9 +178,10 @@ def _with_targets_met(sampler: Sampler, outcome: Outcome) -> Outcome:
     """A decision fits its sample's targets better than the truth's. So ask for more, and confirm anew."""
     job = sampler.job
     for correction in range(1, MAX_CORRECTIONS + 1):
-        if job.levels is None or outcome.assessment.targets.is_met.all() or clock.is_late():
+        targets = outcome.assessment.targets
+        if job.levels is None or (targets.is_met.all() and not targets.look_short) or clock.is_late():
             break
-        job.levels.tighten(outcome.assessment.targets.shortfalls)
+        job.levels.tighten(targets.shortfalls)
         found = Verified("time_limit")
         with suppress(InfeasibleError, clock.OutOfTime), clock.share(SEARCH_SHARE):
             found = job.decide(outcome.batch, outcome.x, outcome.guards)
