@@ -7,10 +7,13 @@ os.environ.setdefault("MPLBACKEND", "agg")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=int, default=1, help="run each test that takes `seed` on this many seeds")
+    parser.addoption("--seed-offset", type=int, default=0, help="add this to every seed that the library is given")
 
 
-def pytest_generate_tests(metafunc):
-    marks = metafunc.definition.iter_markers("parametrize")
-    if "seed" in metafunc.fixturenames and not any("seed" in mark.args[0] for mark in marks):
-        metafunc.parametrize("seed", range(metafunc.config.getoption("seeds")))
+def pytest_configure(config):
+    """A stochastic test must hold on any seed, which another offset checks."""
+    if offset := config.getoption("seed_offset"):
+        import numpy as np
+
+        sequence = np.random.SeedSequence
+        np.random.SeedSequence = lambda seed, **options: sequence(seed + 1000 * offset, **options)

@@ -60,6 +60,7 @@ def test_examples_need_no_arguments(name, tmp_path):
     ("name", "table"),
     [
         ("inventory.py", "yaz_daily.csv"),
+        ("inventory.py", "carparts_monthly_wide.csv"),
         ("inventory_cvxpy.py", "carparts_monthly_wide.csv"),
         ("portfolio.py", "french_monthly.csv"),
         ("staffing.py", "bank_calls_5min.csv"),

@@ -5,13 +5,19 @@ uses. A sample's features are an array with one column per scenario.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bpsp_opt.arrays import Floats, Ints, Mask, Sparse
+from bpsp_opt.arrays import Floats, Ints, Mask, Sparse, sum_by
+
+
+@lru_cache(maxsize=64)
+def _no_slopes(entries: int, features: int) -> Sparse:
+    """Shared, since SciPy takes longer to make an empty matrix than a small program takes to evaluate."""
+    return sparse.csr_array((entries, features))
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class Entries:
     @classmethod
     def certain(cls, base: ArrayLike, features: int) -> "Entries":
         numbers = np.asarray(base, dtype=float)
-        return cls(numbers, sparse.csr_array((len(numbers), features)))
+        return cls(numbers, _no_slopes(len(numbers), features))
 
     @classmethod
     def summed(cls, entry: Ints, feature: Ints, value: Floats, size: int, features: int) -> "Entries":
@@ -34,7 +40,10 @@ class Entries:
 
     @classmethod
     def joined(cls, *parts: "Entries") -> "Entries":
-        return cls(np.concatenate([p.base for p in parts]), sparse.vstack([p.slopes for p in parts], format="csr"))
+        base = np.concatenate([part.base for part in parts])
+        if not any(part.slopes.nnz for part in parts):
+            return cls.certain(base, parts[0].slopes.shape[1])
+        return cls(base, sparse.vstack([part.slopes for part in parts], format="csr"))
 
     @cached_property
     def uncertain(self) -> Mask:
@@ -49,14 +58,18 @@ class Entries:
         return Entries(self.base[index], self.slopes[index])
 
     def __sub__(self, other: "Entries") -> "Entries":
-        return Entries(self.base - other.base, self.slopes - other.slopes)
+        return Entries(self.base - other.base, self.slopes - other.slopes if other.slopes.nnz else self.slopes)
 
     def times(self, factors: Floats | Ints) -> "Entries":
+        if not self.slopes.nnz:
+            return Entries(self.base * factors, self.slopes)
         slopes = self.slopes.copy()
         slopes.data *= np.repeat(np.broadcast_to(factors, len(self)), np.diff(slopes.indptr))
         return Entries(self.base * factors, slopes)
 
     def mapped(self, matrix: Sparse) -> "Entries":
+        if not self.slopes.nnz:
+            return Entries.certain(matrix @ self.base, self.slopes.shape[1])
         return Entries(matrix @ self.base, sparse.csr_array(matrix @ self.slopes))
 
     def at(self, features: Floats) -> Floats:
@@ -123,6 +136,9 @@ class Triplets:
 
     def times(self, vector: Floats, rows: int) -> Entries:
         """The product with a certain vector."""
+        if not self.value.slopes.nnz:
+            products = sum_by(self.row, self.value.base * vector[self.column], rows)
+            return Entries.certain(products, self.value.slopes.shape[1])
         summing = sparse.csr_array((vector[self.column], (self.row, np.arange(len(self)))), (rows, len(self)))
         return self.value.mapped(summing)
 

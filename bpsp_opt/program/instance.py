@@ -136,6 +136,8 @@ def violation(sense: Ints, surplus: Floats) -> Floats:
 
 def resized(matrix: Sparse, rows: int, columns: int) -> Sparse:
     """Padded with zeros."""
-    matrix = sparse.csr_array(matrix)
+    matrix = matrix if isinstance(matrix, sparse.csr_array) else sparse.csr_array(matrix)
+    if matrix.shape == (rows, columns):
+        return matrix
     starts = np.append(matrix.indptr, np.full(rows - matrix.shape[0], matrix.nnz))
     return sparse.csr_array((matrix.data, matrix.indices, starts), shape=(rows, columns))

@@ -41,19 +41,23 @@ class Group:
         size = len(self.vertices) // len(self.blocks)
         m = self.inequalities.shape[1]
         width = max(size if self.vertices.slopes.nnz else size // max(m, 1), self.rays.shape[1], 1)
-        for part in chunks(len(self.blocks), width * scenarios, HELD_VALUES):
-            whole = part.stop - part.start == len(self.blocks)
-            vertices = self.vertices if whole else self.vertices[np.arange(part.start * size, part.stop * size)]
+        parts = list(chunks(len(self.blocks), width * scenarios, HELD_VALUES))
+        for part in parts:
+            vertices = self.vertices[np.arange(part.start * size, part.stop * size)] if parts[1:] else self.vertices
             yield Group(self.blocks[part], self.inequalities[part], vertices, self.rays[part], self.equalities)
 
     def _products(self, duals: Floats, entries: Entries, features: Floats) -> Floats:
         """Certain duals times the blocks' entries: blocks x duals x (scenarios, or 1)."""
         count, per_block, m = duals.shape
+        constants = np.einsum("bkm,bm->bk", duals, entries.base[self.inequalities])[..., None]
+        if not entries.slopes.nnz:
+            return constants
         columns = np.broadcast_to(self.inequalities[:, None, :], duals.shape).ravel()
         starts = np.arange(count * per_block + 1) * m
         matrix = sparse.csr_array((duals.ravel(), columns, starts), (count * per_block, len(entries)))
-        values = entries.mapped(matrix).at(features)
-        return values.reshape(count, per_block, values.shape[-1])
+        values = ((matrix @ entries.slopes) @ features).reshape(count, per_block, features.shape[1])
+        values += constants
+        return values
 
     def ray_products(self, entries: Entries, features: Floats) -> Floats:
         return self._products(self.rays, entries, features)

@@ -85,5 +85,5 @@ def _significant(costs: tuple[Floats, ...]) -> Floats:
     return sizes[sizes > NEGLIGIBLE_COST * sizes.max()] if sizes.any() else np.ones(1)
 
 
-def _power_of_two(size: float) -> float:
+def _power_of_two(size: np.floating) -> float:
     return float(2 ** np.rint(np.log2(size)))

@@ -4,7 +4,7 @@ Tails are measured by their Pareto index. From 1 up there is no mean, and from a
 practical size estimates it (Vehtari and others, 2024).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -51,7 +51,7 @@ def checked(sampler: Sampler, x: Floats, found: Assessment) -> Assessment:
     with suppress(Error), clock.overtime(PROBING_SHARE):  # values that overflow are no evidence either way
         index, side = _probe(sampler, x, heaviness)
     if not rate:
-        index, side = max([(index, side), *((_sample_index(own * found.losses), own) for own in sides)])
+        index, side = max([(index, side), *_sample_indexes(found.losses, sides)])
     if index <= UNRELIABLE:
         return found
     subject = f"Under {job.risk}, the weight of a case" if rate else "The objective"
@@ -75,12 +75,15 @@ def _weighting(job: Job, found: Assessment) -> tuple[float, float, list[float]]:
     return job.risk.tilt_rate(losses, weights), 1 / float(tilted @ tilted), [1.0, -1.0] if tilted[best] > 0 else [1.0]
 
 
-def _sample_index(values: Floats) -> float:
-    """The median of Pickands' estimates at three depths, so that a single rare jump is not a heavy tail."""
-    if len(values) * RANKS[-1] < 2:
-        return 0.0
-    steps = np.diff(np.quantile(values, 1 - RANKS))
-    return float(np.median(np.log(steps[1:] / steps[:-1])) / np.log(RANKS[0] / RANKS[1])) if (steps > 0).all() else 0.0
+def _sample_indexes(losses: Floats, sides: list[float]) -> Iterator[tuple[float, float]]:
+    """Each side's median of Pickands' estimates at three depths, so that one rare jump is not a heavy tail."""
+    ranks = (len(losses) * RANKS).astype(int)
+    if ranks[-1] >= 2:
+        ordered = np.sort(losses)
+        for side in sides:
+            steps = np.diff(ordered[-1 - ranks] if side > 0 else -ordered[ranks])
+            if (steps > 0).all():
+                yield float(np.median(np.log(steps[1:] / steps[:-1])) / np.log(RANKS[0] / RANKS[1])), side
 
 
 def _power_index(losses: Floats, sides: list[float], stderr: float) -> Floats:
