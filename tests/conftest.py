@@ -10,6 +10,11 @@ def pytest_addoption(parser):
     parser.addoption("--seed-offset", type=int, default=0, help="add this to every seed that the library is given")
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("seed_offset"):  # another process would not see the offset
+        items[:] = [item for item in items if not any(word in item.name for word in ("executor", "process", "dask"))]
+
+
 def pytest_configure(config):
     """A stochastic test must hold on any seed, which another offset checks."""
     if offset := config.getoption("seed_offset"):

@@ -16,7 +16,7 @@ from bpsp_opt.algorithms.separable import Separable
 from bpsp_opt.algorithms.trace import Trace
 from bpsp_opt.algorithms.verify import Verified, verify
 from bpsp_opt.arrays import Floats, quietly
-from bpsp_opt.backends.answer import Effort
+from bpsp_opt.backends.answer import Effort, Ending
 from bpsp_opt.errors import ModelError, SolverError, listing
 from bpsp_opt.recourse.program import Program
 
@@ -58,7 +58,9 @@ class Planner:
         warm = warm or WarmStart()
         is_guess = start is not None and len(start) == sampled.program.form.decisions
         warm.x = sampled.program.to_scaled(start) if start is not None and is_guess else None
-        best = Verified("local")
+        best = self._with_milder_penalties(sampled, start)
+        if best.status in ("optimal", "infeasible") or (best.x is not None and best.objection is None):
+            return best
         unfinished: list[tuple[Algorithm, Solution]] = []
         failure: Exception | None = None
         for algorithm in self._queue(sampled):
@@ -85,6 +87,25 @@ class Planner:
         if failure is None or isinstance(failure, GaveUp):
             raise self._unsolved(sampled, str(failure))
         raise failure
+
+    def _with_milder_penalties(self, sampled: SampledProgram, start: Floats | None) -> Verified:
+        """The answer to that relaxation, judged under the true penalties. It has an objection if it pays any."""
+        milder = sampled.program.with_milder_penalties
+        if milder is None or sampled.coupling is not None:
+            return Verified("local")
+        found = self.solve(replace(sampled, program=milder), start)
+        if found.x is None:
+            return found if found.status == "infeasible" else Verified("local")
+        ending: Ending = "time_limit" if found.status == "time_limit" else "converged"
+        try:
+            true = verify(sampled, Solution(ending, milder.to_scaled(found.x), found.bound), self.tol)
+        except clock.OutOfTime:
+            return Verified("time_limit")
+        if found.status == "local" and true.value <= found.value + self.tol * abs(found.value):
+            true = replace(true, objection=None)  # the gap is the search's own, and no penalty's
+        outcome = "rejected" if true.objection else true.status
+        self.trace.record("the true penalties", sampled.scenarios, outcome, true.objection or "none is paid")
+        return replace(true, duals=found.duals, algorithm=found.algorithm)
 
     def _unsolved(self, sampled: SampledProgram, reason: str) -> SolverError:
         if (solver := sampled.program.backend.solver) is not None:
@@ -154,10 +175,10 @@ class Planner:
 
 
 def _better(first: Verified, second: Verified) -> Verified:
-    """The proven or else the better decision of two, with the better bound."""
-    if second.status == "optimal":
-        return second
-    best = second if second.value < first.value else first
-    bound = np.minimum(np.maximum(first.bound, second.bound), best.value)
-    is_late = "time_limit" in (first.status, second.status)
-    return replace(best, bound=float(bound), status="time_limit" if is_late else best.status)
+    """The better decision of two, with the better bound. If either was proven, it is."""
+    best = second if second.value <= first.value else first
+    bound = float(np.minimum(np.maximum(first.bound, second.bound), best.value))
+    for status in ("optimal", "time_limit"):
+        if status in (first.status, second.status):
+            return replace(best, bound=bound, status=status, objection=None)
+    return replace(best, bound=bound)

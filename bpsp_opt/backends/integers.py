@@ -12,6 +12,7 @@ from bpsp_opt.backends import certificate
 from bpsp_opt.backends.answer import Answer, Effort
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.reformulate.big_m import HEADROOM, BigM
+from bpsp_opt.reformulate.substitution import substituted
 from bpsp_opt.reformulate.units import FEASIBILITY
 
 MAX_BRANCHES = 100  # solves spent on a leak that a tighter tolerance does not close
@@ -27,6 +28,10 @@ class Run(Protocol):
 def solve(instance: Instance, effort: Effort, run: Run) -> Answer:
     """Each big M is capped from the data. The caps grow until the solution is nowhere near them."""
     big_m = BigM(instance)
+    # In `slack + make == M * open`, solving for the slack leaves the inequality that was meant.
+    if big_m.equalities.any() and instance.is_linear and (without := substituted(instance, big_m.equalities)):
+        answer = solve(without.instance, effort, run)
+        return answer if answer.z is None else replace(answer, z=without.restored(answer.z))
     if not big_m:
         return _rounded(instance, effort, run)
     relaxation = run(big_m.switched_off(), replace(effort, needs_every_column=False))

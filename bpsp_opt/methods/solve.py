@@ -123,16 +123,16 @@ def _under(job: Job, source: Posterior, method: Method, n: int | None, seed: int
 
 
 def _check_tilt(sampler: Sampler, outcome: sizes.Outcome, source: Posterior) -> None:
-    """Under an exponential tilt, the cases that a sample misses rule the decision, and not only its value."""
+    """Under a fixed exponential tilt, cases that a sample misses rule the decision, not only its value."""
     risk, found = sampler.job.risk, outcome.assessment
-    if risk is None or not risk.tilt_rate(found.losses, found.weights):
+    if risk is None or not risk.has_fixed_tilt:
         return
     if found.unsupported is not None:
         raise SolverError(
             f"{found.unsupported}. It is ruled by cases too rare to sample, and may be unbounded. Make it less "
             "averse, use bp.CVaR, or solve on posterior.scenarios(n) to take those as the whole distribution."
         )
-    if source.optimum is not None and risk.has_fixed_tilt:
+    if source.optimum is not None:
         check_exponential_moment(sampler, outcome.x, risk.tilt_rate(found.losses, found.weights), source.optimum)
 
 

@@ -17,6 +17,7 @@ from bpsp_opt.recourse.links import Links, links_of
 from bpsp_opt.recourse.tiled import TiledRecourse
 from bpsp_opt.reformulate.big_m import BigM
 from bpsp_opt.reformulate.magnitudes import Typical
+from bpsp_opt.reformulate.penalties import with_milder_penalties
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, Units, scaled, typical_cost
 
 
@@ -53,13 +54,15 @@ class Program:
     def big_m_rows(self) -> Mask:
         if not self.form.integer.any():
             return np.zeros(self.form.shape[0], dtype=bool)
-        return BigM(Tiling.of_recourse(self.form, self.typical.sizes[:, None]).instance).rows
+        big_m = BigM(Tiling.of_recourse(self.form, self.typical.sizes[:, None]).instance)
+        return big_m.rows | big_m.equalities
 
     @cached_property
     def typical_cost(self) -> float:
         """What one column usually adds to the loss: the scale against which a loss can be called zero."""
         costs, squares = self.typical.size_of(self.form.cost), self.typical.size_of(self.form.quadratic.value)
-        return TYPICAL_SIZE * typical_cost(costs, TYPICAL_SIZE * squares)
+        milder = self.with_milder_penalties
+        return milder.typical_cost if milder else TYPICAL_SIZE * typical_cost(costs, TYPICAL_SIZE * squares)
 
     def variant(self, form: Form) -> "Program":
         """For another form of the same problem."""
@@ -69,6 +72,12 @@ class Program:
     def relaxation(self) -> "Program":
         """Without integers, and in the same units."""
         return Program(self.original.relaxed(), self.typical, self.backend, (self.form.relaxed(), self.units))
+
+    @cached_property
+    def with_milder_penalties(self) -> "Program | None":
+        """A relaxation in the same units, if there are penalties that dwarf the other costs."""
+        form = with_milder_penalties(self.form, self.typical)
+        return None if form is None else Program(self.original, self.typical, self.backend, (form, self.units))
 
     @cached_property
     def foresight(self) -> "Program":

@@ -19,7 +19,10 @@ HEADROOM = 1e3  # an M may be this many times what the rest of its row is seen t
 
 
 class BigM:
-    """The entries of an instance by which an integer switches an inequality off. False if there are none."""
+    """The entries of an instance by which an integer switches an inequality off. False if there are none.
+
+    `rows` marks those inequalities, and `equalities` the equalities that have as large an entry.
+    """
 
     def __init__(self, instance: Instance) -> None:
         self.instance, count = instance, len(instance.rhs)
@@ -34,8 +37,9 @@ class BigM:
         # Raising the column relaxes the row where `relaxes` is positive.
         relaxes = instance.sense[terms.row] * terms.data
         tightest = np.where(relaxes > 0, instance.lower[terms.col], instance.upper[terms.col])
-        is_big = is_integer & is_inequality[terms.row] & np.isfinite(tightest)
-        is_big &= sizes > HEADROOM * ordinary[terms.row]
+        is_large = is_integer & (sizes > HEADROOM * ordinary[terms.row])
+        is_big = is_large & is_inequality[terms.row] & np.isfinite(tightest)
+        self.equalities: Mask = (instance.sense == EQUAL) & (np.bincount(terms.row, is_large, count) > 0)
 
         self._row: Ints = terms.row[is_big]
         self._column: Ints = terms.col[is_big]

@@ -19,6 +19,7 @@ from bpsp_opt.reformulate import cones
 
 TYPICAL_SCENARIOS = 31
 HEADROOM = 10.0  # how far a size may lie above what is known to matter: a spread, or a lower bound
+SPIKES = 10.0  # how far a value that is mostly near zero may rise above its size
 WHOLE_UNITS = 14.0  # a row spans at most this many of an integer's steps, or tolerances would hide one
 COST_RANGE = 30.0  # a column is taken to cost at most this much more than the median one
 INTEGER_RANGE = 30.0  # of the coefficients in a row of integers alone
@@ -35,10 +36,12 @@ class Typical:
     @classmethod
     def of(cls, features: Floats) -> "Typical":
         few = features[:, :: max(1, features.shape[1] // TYPICAL_SCENARIOS)]
+        lowest, highest = features.min(axis=1), features.max(axis=1)
+        peaks = np.maximum(highest, -lowest)
         sizes = np.median(np.abs(few), axis=1)
-        sizes[sizes == 0] = np.abs(features[sizes == 0]).max(axis=1)
+        sizes = np.maximum(np.where(sizes > 0, sizes, peaks), peaks / 2**SPIKES)
         # What varies little around a large value must still be told apart.
-        ceiling = np.ptp(few, axis=1) * 2**HEADROOM
+        ceiling = (highest - lowest) * 2**HEADROOM
         return cls(features[:, :1].copy(), np.where(ceiling > 1e-9 * sizes, np.minimum(sizes, ceiling), sizes))
 
     def size_of(self, entries: Entries) -> Floats:

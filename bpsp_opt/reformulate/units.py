@@ -15,6 +15,7 @@ from bpsp_opt.reformulate.magnitudes import Magnitudes, Typical
 TYPICAL_SIZE = 16.0
 FEASIBILITY = 1e-6  # by how much a scaled row may be missed, beyond rounding
 LEAST_COST, LARGEST_COST = 1e-3, 1e6  # the range in which the simplex method's dual tolerance of 1e-7 works
+LARGEST_OUTLIER = 1e9  # for the few costs far above the rest, which are seldom paid
 NEGLIGIBLE_COST = 1e-15  # as a share of the largest
 
 
@@ -77,7 +78,9 @@ def typical_cost(*costs: Floats) -> float:
 def cost_unit(*costs: Floats) -> float:
     """What to divide an objective by: its typical cost, or less if the smallest would otherwise be lost."""
     sizes = _significant(costs)
-    return _power_of_two(max(min(np.median(sizes), sizes.min() / LEAST_COST), sizes.max() / LARGEST_COST))
+    median = np.median(sizes)
+    unit = np.clip(sizes.min() / LEAST_COST, median / LARGEST_COST, median)
+    return _power_of_two(max(unit, sizes.max() / LARGEST_OUTLIER))
 
 
 def _significant(costs: tuple[Floats, ...]) -> Floats:

@@ -129,3 +129,40 @@ def test_a_given_decision_gets_no_slack_from_a_big_m(big):
         x = np.append(opened, np.full(4, 30.0))
         value = bp.evaluate(dense.problem("stacked"), {"x": x}, dense.scenarios).value
         assert value == pytest.approx(sites(1, 200, switched="shipments").optimum(x), rel=1e-7)
+
+
+def set_ups(switch, penalty, risk=None):
+    opened, make, d = (
+        cp.Variable(4, boolean=True, name="open"),
+        cp.Variable(4, nonneg=True, name="make"),
+        cp.Parameter(4),
+    )
+    cost = opened @ [0, 15, 30, 45] + cp.sum(make + penalty * cp.pos(d - make))
+    rest = cp.Variable(4, nonneg=True)
+    problem = bp.Problem(
+        cp.Problem(cp.Minimize(cost), switch(opened, make, rest)), [opened, make], {"d": d}, "rest", risk=risk
+    )
+    return bp.solve(problem, bp.Scenarios({"d": np.random.default_rng(3).gamma(3, 2, (8, 4))}))
+
+
+def tight(opened, make, rest):
+    return [make <= 50 * opened]
+
+
+@pytest.mark.parametrize("big", BIG)
+def test_in_an_equality(big):
+    with_slack = set_ups(lambda opened, make, rest: [make + rest == big * opened], 8)
+    with_capacity = set_ups(lambda opened, make, rest: [rest == big * opened, make <= rest], 8)
+    assert [with_slack.value, with_capacity.value] == pytest.approx([set_ups(tight, 8).value] * 2)
+    assert with_slack.status == with_capacity.status == "optimal"
+
+
+@pytest.mark.parametrize("penalty", [1e7, 1e9, 1e12])
+@pytest.mark.parametrize("risk", [None, bp.CVaR(0.7)], ids=str)
+def test_a_penalty_that_means_never(penalty, risk):
+    result = set_ups(tight, penalty, risk)
+    covering = 90 + result.scenarios["d"].max(axis=0).sum()
+    assert (result.value, result.status) == (pytest.approx(covering), "optimal")
+    paying = set_ups(lambda opened, make, rest: [make <= 5 * opened], penalty)
+    expected = 110 + penalty * np.maximum(result.scenarios["d"] - 5, 0).sum(axis=1).mean()
+    assert (paying.value, paying.status) == (pytest.approx(expected), "optimal")

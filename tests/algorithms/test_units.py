@@ -145,3 +145,14 @@ def test_service_levels(unit, relax, on_recourse):
         return result.decision["x"] * stock_unit
 
     assert [stock(unit, 1), stock(1, unit)] == pytest.approx([stock(1, 1)] * 2, rel=1e-6)
+
+
+@pytest.mark.parametrize("dust", [0, 1e-6, 1e-15])
+@pytest.mark.parametrize("loss", [cp.pos, cp.square])
+def test_demand_that_is_mostly_next_to_nothing(dust, loss):
+    demand = np.where(np.arange(40)[:, None] % 8 == np.arange(3), DEMAND, dust)
+    x, d = cp.Variable(3, name="x", nonneg=True), cp.Parameter(3)
+    problem = bp.Problem(cp.Problem(cp.Minimize(cp.sum(x + 20 * loss(d - x))), [cp.sum(x) <= 5]), [x], {"d": d})
+    value = bp.solve(problem, bp.Scenarios({"d": demand})).value
+    by_hand = cp.Problem(cp.Minimize(cp.sum(x) + cp.sum(loss(demand - x[None])) / 2), [cp.sum(x) <= 5])
+    assert value == pytest.approx(by_hand.solve(cp.CLARABEL, canon_backend="SCIPY"), rel=1e-6)

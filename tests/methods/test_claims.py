@@ -110,6 +110,15 @@ def test_an_entropic_value_is_right_or_refused(products, gamma):
     assert result.value == pytest.approx(true, abs=5 * result.stderr)
 
 
+def test_no_exponential_tilt_of_a_lognormal_has_a_mean():
+    source = cases.known(bp.LogNormal(4, 0.3))
+    with pytest.raises(bp.SolverError, match="too heavy"):
+        bp.solve(newsvendor("cvxpy", 1, 4, risk=bp.Entropic(0.002)), source)
+    assert bp.solve(newsvendor("cvxpy", 1, 4, risk=bp.Robust(0.05)), source).value == np.inf
+    for light in (bp.Gamma(0.3, 0.1), bp.NegativeBinomial(5, 0.5), bp.Poisson(0.2), bp.Weibull(1, 5)):
+        assert np.isfinite(bp.solve(newsvendor("cvxpy", 1, 4, risk=bp.Entropic(0.002)), cases.known(light)).value)
+
+
 @cases.both_languages
 @pytest.mark.parametrize("radius", [1e-3, 0.3, 50])
 def test_robust_against_its_dual(language, radius):

@@ -131,16 +131,6 @@ def test_an_interrupted_or_failed_solve_changes_nothing(failure):
 
 
 @both_languages
-@pytest.mark.parametrize("method", ["nvb", "lcvb"])
-def test_time_limit_returns_the_best_so_far(language, method):
-    problem = cases.products(language, [1, 2, 0.5], [6, 7, 4], [3, 5, 2], 120, integer=True)
-    result = bp.solve(problem, bp.fit(cases.poisson_products()), method, time_limit=1e-9)
-    assert result.status == "time_limit"
-    assert result.decision["order"] @ np.array([3, 5, 2]) <= 120 and 27 < result.value < 35
-    assert bp.solve(problem, bp.fit(cases.poisson_products()), "nvb", time_limit=1e3).status == "optimal"
-
-
-@both_languages
 def test_problems_and_posteriors_travel_and_share_threads(language):
     problem, posterior = newsvendor(language, 1, 19), bp.fit(cases.exponential_demand())
     alone = bp.solve(problem, posterior, "lcvb", n_scenarios=1024).decision

@@ -4,6 +4,7 @@ The clock here advances by a fixed step whenever it is read, so no test depends 
 """
 
 import shutil
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
@@ -70,8 +71,18 @@ def test_the_bound_holds_wherever_the_search_stops(kind, algorithm, options, int
 def test_every_method(method, within):
     for limit in LIMITS:
         posterior = bp.fit(cases.poisson_products())
-        result = within(lambda **limit: bp.solve(shop(integer=True), posterior, method, **limit), limit)  # noqa: B023
+        result = within(partial(bp.solve, shop(integer=True), posterior, method), limit)
         assert result.decision["order"] @ [3, 5, 2] <= 200 and np.isfinite([result.value, result.stderr]).all()
+
+
+@cases.both_languages
+@pytest.mark.parametrize("method", ["nvb", "lcvb"])
+def test_time_limit_returns_the_best_so_far(language, method, within):
+    problem = cases.products(language, [1, 2, 0.5], [6, 7, 4], [3, 5, 2], 120, integer=True)
+    result = within(partial(bp.solve, problem, POSTERIOR, method), 1e-9)
+    assert result.status == "time_limit"
+    assert result.decision["order"] @ np.array([3, 5, 2]) <= 120 and 27 < result.value < 35
+    assert bp.solve(problem, POSTERIOR, "nvb", time_limit=1e3).status == "optimal"
 
 
 @pytest.mark.parametrize("relax", [lambda row: bp.Chance(row, 0.9), bp.OnAverage])

@@ -62,7 +62,7 @@ def confirmed(sampler: Sampler, x: Floats, batch: Batch, *stream: int) -> Assess
         found = assess(job, x, sampler.fresh(sampler.fresh_count(len(batch)), *stream))
     except clock.OutOfTime:
         job.planner.trace.record("fresh scenarios", 0, "time_limit", "the value is from the solving sample")
-        return in_sample(job, x, batch)
+        return tails.checked(sampler, x, in_sample(job, x, batch))
     if found.failure:
         lead = "The decision fits its own sample, but on fresh draws it is infeasible"
         raise job.infeasible(x, *found.failure, found.infeasible_share, lead)
@@ -123,7 +123,7 @@ class _Growth:
         if is_last or self.gap <= self.tol:
             assert self.found.x is not None
             assessment = confirmed(self.sampler, self.found.x, self.batch)
-            if is_last or not self._is_surprise(assessment):
+            if is_last or assessment.unsupported or not self._is_surprise(assessment):
                 return assessment
         self.n *= GROWTH
         return None

@@ -23,6 +23,8 @@ UNRELIABLE = 0.7
 NO_MEAN = 0.95  # an index of 1, less what measuring it at a finite depth loses
 RANKS = 2.0 ** np.array([-5, -7, -9, -11, -13])  # the tail probabilities at which a sample is read
 DEPTHS = 2.0 ** np.array([-10, -15, -20, -25])  # and those at which single coordinates are probed
+TILTED_DEPTHS = DEPTHS**2  # an exponential tilt reaches further out
+ACCELERATING = 1.05  # the ratio of one step to the last from which a loss outgrows every exponential tail
 PROBES = 8  # sets of coordinates that are first probed together
 NOISE = 1e-6  # of the losses: a smaller step between depths is a solver's
 UNSEEN = 0.1  # standard errors that a tail with a finite mean must add, to matter
@@ -49,13 +51,14 @@ def checked(sampler: Sampler, x: Floats, found: Assessment) -> Assessment:
 
     index, side = 0.0, 1.0
     with suppress(Error), clock.overtime(PROBING_SHARE):  # values that overflow are no evidence either way
-        index, side = _probe(sampler, x, heaviness)
+        index, side = _probe(sampler, x, TILTED_DEPTHS if rate else DEPTHS, heaviness)
     if not rate:
         index, side = max([(index, side), *_sample_indexes(found.losses, sides)])
     if index <= UNRELIABLE:
         return found
     subject = f"Under {job.risk}, the weight of a case" if rate else "The objective"
-    reason = f"{subject} has a tail too heavy (Pareto index {index:.1f}) for a sample to give its mean"
+    measured = f" (Pareto index {index:.1f})" if np.isfinite(index) else ""
+    reason = f"{subject} has a tail too heavy{measured} for a sample to give its mean"
     return _without_value(found, side * np.inf if index >= 1 else np.nan, reason)
 
 
@@ -96,12 +99,15 @@ def _power_index(losses: Floats, sides: list[float], stderr: float) -> Floats:
 
 
 def _exponential_index(losses: Floats, rate: float) -> Floats:
-    """The same for exp(rate x loss)."""
-    index = rate * np.diff(losses[:, 1:], axis=1).min(axis=1) / np.log(DEPTHS[0] / DEPTHS[1])
-    return np.where(np.isfinite(index), index, 0.0)
+    """The same for exp(rate x loss), from losses at `TILTED_DEPTHS`. It has no limit if their growth speeds up."""
+    steps = np.diff(losses, axis=1)
+    index = rate * steps[:, :2].min(axis=1) / np.log(TILTED_DEPTHS[0] / TILTED_DEPTHS[1])
+    accelerates = (steps[:, 1:] > ACCELERATING * steps[:, :-1]).all(axis=1)
+    accelerates &= steps[:, 0] > NOISE * np.abs(losses[:, 0])
+    return np.where(accelerates, np.inf, np.nan_to_num(index))
 
 
-def _probe(sampler: Sampler, x: Floats, heaviness: Callable[[Floats], Floats]) -> tuple[float, float]:
+def _probe(sampler: Sampler, x: Floats, depths: Floats, heaviness: Callable[[Floats], Floats]) -> tuple[float, float]:
     """The heaviest tail that one coordinate gives the loss, and its sign. The cost does not grow with the width.
 
     Many coordinates are pushed out at once. Together they may look heavier than any is, so a suspect set is
@@ -115,7 +121,7 @@ def _probe(sampler: Sampler, x: Floats, heaviness: Callable[[Floats], Floats]) -
     is_up = np.arange(len(sets)) < len(sets) // 2
     found = 0.0, 1.0
     while len(sets):
-        losses = _losses_far_out(sampler, x, base, sets, is_up)
+        losses = _losses_far_out(sampler, x, base, sets, np.where(is_up[:, None], 1 - depths, depths))
         index = heaviness(losses)
         is_single = sets.sum(axis=1) == 1
         found = max([found, *zip(index[is_single], np.sign(losses[:, -1] - losses[:, -2])[is_single])])
@@ -127,9 +133,8 @@ def _probe(sampler: Sampler, x: Floats, heaviness: Callable[[Floats], Floats]) -
     return found
 
 
-def _losses_far_out(sampler: Sampler, x: Floats, base: Floats, sets: Mask, is_up: Mask) -> Floats:
-    """Probes x depths. NaN where the program cannot take the scenario, or the decision is infeasible in it."""
-    far = np.where(is_up[:, None], 1 - DEPTHS, DEPTHS)
+def _losses_far_out(sampler: Sampler, x: Floats, base: Floats, sets: Mask, far: Floats) -> Floats:
+    """With the coordinates in `sets` at `far`: probes x depths. NaN where the scenario is invalid or infeasible."""
     points = np.where(sets[:, None, :], far[:, :, None], base[:, None, :]).reshape(far.size, -1)
     features, is_valid = sampler.job.inputs.checked_features(sampler.predictive.at(points))
     losses = np.full(len(points), np.nan)
