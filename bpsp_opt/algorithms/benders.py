@@ -32,6 +32,8 @@ class Benders:
     def refuses(self, sampled: SampledProgram) -> str | None:
         if (obstacle := obstacle_to_decomposing(sampled)) is not None:
             return obstacle
+        if sampled.coupling is not None:
+            return "constraints that hold on average tie the scenarios together"
         if not sampled.program.form.is_linear:
             return "the program has squares, cones or nonlinear terms"
         if sampled.program.big_m_rows.any():

@@ -11,8 +11,10 @@ from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort, Ending
 from bpsp_opt.errors import SolverError
 from bpsp_opt.program.samples import Average, Coupling, Measure, Sample
+from bpsp_opt.recourse.closed_form import ClosedForm
 from bpsp_opt.recourse.linear import KeptBases, LinearRecourse
 from bpsp_opt.recourse.program import Program
+from bpsp_opt.recourse.usage import Usage
 
 SMALL = 8_000  # entries of an extensive form that is quicker to solve whole than to decompose
 
@@ -25,6 +27,7 @@ class SampledProgram:
     averages: Sequence[Average] = ()
     measure: Measure | None = None
     coupling: Coupling | None = None
+    usage: Usage | None = None  # of the coupling's rows
 
     @property
     def scenarios(self) -> int:
@@ -45,8 +48,8 @@ class SampledProgram:
 class Solution:
     """`x` is None without a decision. No decision has a value below `bound`.
 
-    `duals` are those of the rows that all scenarios share. `witness` gives each average's losses under the
-    algorithm's own recourse, or None if that recourse is infeasible.
+    `duals` are those of the rows that all scenarios share, and `prices` those of the coupling's. `witness`
+    gives each average's losses under the algorithm's own recourse, or None if that recourse is infeasible.
     """
 
     ending: Ending
@@ -55,6 +58,7 @@ class Solution:
     duals: Floats | None = None
     witness: Callable[[], list[Floats] | None] | None = None
     repairs: tuple[str, ...] = ()
+    prices: Floats | None = None
 
     @classmethod
     def of(cls, program: Program, answer: Answer) -> "Solution":
@@ -71,7 +75,7 @@ class WarmStart:
     x: Floats | None = None
     cut: Average | None = None  # lies below the risk measure, and nearly reaches its minimum
     bases: dict[tuple[LinearRecourse, Sample], KeptBases] = field(default_factory=dict)
-    expected_costs: dict[Average, ExpectedCost] = field(default_factory=dict)
+    expected_costs: dict[tuple[ClosedForm, Average], ExpectedCost] = field(default_factory=dict)
 
 
 class GaveUp(SolverError):
@@ -107,8 +111,6 @@ def obstacle_to_decomposing(sampled: SampledProgram) -> str | None:
     program = sampled.program
     if not program.structure.count:
         return "no recourse depends on the scenario"
-    if sampled.coupling is not None:
-        return "constraints that hold on average tie the scenarios together"
     if not program.backend.runs_on_highs:
         return "it runs on HiGHS, and another `solver` was asked for"
     if not program.structure.is_linear.all():

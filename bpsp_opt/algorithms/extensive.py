@@ -64,6 +64,10 @@ def solve_whole(sampled: SampledProgram, tiling: Tiling, instance: Instance, eff
     solution = Solution.of(sampled.program, answer)
     if answer.z is None:
         return solution
+    if sampled.coupling is not None and answer.duals is not None:
+        # The tiling ends with the coupling's rows, as sums over all its scenarios.
+        sums = answer.duals[tiling.rows.total :][: len(sampled.coupling.rows)]
+        solution = replace(solution, prices=sums * tiling.rows.scenarios)
     return replace(solution, witness=partial(_own_losses, sampled, tiling, instance, answer.z))
 
 

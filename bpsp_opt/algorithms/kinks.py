@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats, Ints, Mask
+from bpsp_opt.arrays import Floats, Ints, Mask, sum_by
 
 PARALLEL = 1e-12  # the relative difference below which two slopes are the same
 
@@ -102,14 +102,14 @@ class Segments:
     length: Floats
     slope: Floats
     anchor: Floats
-    value: float  # of the whole function, at the anchors
+    value: Floats  # of each link's function, at its anchor
 
 
 @dataclass(frozen=True)
 class ExpectedCost:
     """constant + slope . u + the partition's kinks, for links u between `lower` and `upper`."""
 
-    constant: float
+    constant: Floats  # by link
     slope: Floats
     partition: Partition
     lower: Floats
@@ -136,7 +136,7 @@ class ExpectedCost:
             length=np.append(to_next[right], to_last[left]),
             slope=np.append(slope_after[right], slope_before[left]),
             anchor=anchor,
-            value=float(self.constant + self.slope @ anchor + kinks.mass[left] @ (anchor[link] - position)[left]),
+            value=self.constant + self.slope * anchor + sum_by(link, left * kinks.mass * (anchor[link] - position)),
         )
 
 

@@ -18,7 +18,6 @@ from bpsp_opt.algorithms.verify import Verified, verify
 from bpsp_opt.arrays import Floats, quietly
 from bpsp_opt.backends.answer import Effort, Ending
 from bpsp_opt.errors import ModelError, SolverError, listing
-from bpsp_opt.recourse.program import Program
 
 # The first that neither refuses nor defers runs. Those that defer wait at the end of the queue.
 ALGORITHMS: tuple[Algorithm, ...] = (
@@ -47,10 +46,10 @@ class Planner:
         self.effort, self.tol, self.forced = effort, tol, forced
         self.trace = Trace()
 
-    def for_large_samples(self, program: Program) -> Algorithm:
+    def for_large_samples(self, sampled: SampledProgram) -> Algorithm:
         """The algorithm whose cost sets the sample sizes."""
         means = (each for each in ALGORITHMS if not each.is_for_risk and self.forced in (None, each.name))
-        return next((each for each in means if each.refuses(SampledProgram(program)) is None), Extensive())
+        return next((each for each in means if each.refuses(sampled) is None), Extensive())
 
     @quietly
     def solve(self, sampled: SampledProgram, start: Floats | None = None, warm: WarmStart | None = None) -> Verified:
@@ -165,7 +164,7 @@ class Planner:
     def _nudged(self, sampled: SampledProgram, solution: Solution) -> Solution:
         """The best feasible decision very near the solution's, by the library's own solvers."""
         assert solution.x is not None
-        nearby = replace(sampled, program=sampled.program.near(solution.x, NUDGE))
+        nearby = replace(sampled, program=sampled.program.near(solution.x, NUDGE), usage=None)
         try:
             moved = self._run(next(Planner(self.effort, self.tol)._queue(nearby)), nearby, WarmStart())
         except SolverError:

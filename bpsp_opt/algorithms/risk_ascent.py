@@ -31,6 +31,8 @@ class RiskAscent(ForRisk):
         form = sampled.program.form
         if form.sos or form.nonlinear or form.integer[form.decisions :].any():
             return "mixtures of its decisions would not be feasible"
+        if sampled.coupling is not None:
+            return "dual ascent cannot be combined with constraints that hold on average"
         return self.inner.refuses(sampled)
 
     def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:

@@ -1,7 +1,8 @@
 """The algorithm for small blocks that each see the decision through one link, as a product's stock is.
 
 A block's expected cost is then a piecewise-linear function of its link. Its kinks are sorted once. A small
-program is solved on a coarse version, which is refined around the solution until it is exact there.
+program is solved on a coarse version, which is refined around the solution until it is exact there. A row that
+holds on average, such as a fill rate, limits a second such function: the blocks' expected usage of it.
 """
 
 from dataclasses import replace
@@ -13,8 +14,8 @@ from scipy import sparse
 from bpsp_opt import clock
 from bpsp_opt.algorithms import sifting
 from bpsp_opt.algorithms.contract import SampledProgram, Solution, WarmStart, obstacle_to_decomposing
-from bpsp_opt.algorithms.kinks import ExpectedCost, Kinks, Partition, envelope
-from bpsp_opt.arrays import Floats
+from bpsp_opt.algorithms.kinks import ExpectedCost, Kinks, Partition, Segments, envelope
+from bpsp_opt.arrays import Floats, Ints, sum_by
 from bpsp_opt.backends.answer import Effort, Ending
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL
 from bpsp_opt.program.instance import Instance, resized
@@ -22,9 +23,10 @@ from bpsp_opt.program.samples import Average
 from bpsp_opt.recourse.closed_form import ClosedForm
 from bpsp_opt.recourse.links import Links
 from bpsp_opt.recourse.program import Program
+from bpsp_opt.recourse.usage import Usage
 from bpsp_opt.reformulate.averages import first_stages
 from bpsp_opt.reformulate.minimax import largest_of
-from bpsp_opt.reformulate.units import FEASIBILITY
+from bpsp_opt.reformulate.units import FEASIBILITY, TYPICAL_SIZE
 
 SEGMENTS = 1500  # about how many columns a round adds to the program
 FEWEST_PIECES, MOST_PIECES = 4, 64  # into which a round splits a run of kinks
@@ -39,8 +41,14 @@ class Separable:
     def refuses(self, sampled: SampledProgram) -> str | None:
         if (obstacle := obstacle_to_decomposing(sampled)) is not None:
             return obstacle
+        if sampled.coupling is not None:
+            if sampled.usage is None or sampled.usage.obstacle is not None:
+                return sampled.usage.obstacle if sampled.usage else "constraints tie the scenarios together"
+            if sampled.usage.row_of_link() is None:
+                return "some recourse sees the decision through several terms, or a term counts in two averaged rows"
+            return None
         if not sampled.program.evaluator.closed_form.covered.all():
-            return "some block of recourse is too large for a closed form, or has uncertain coefficients"
+            return "some recourse has no closed form: it is large, not linear, or has uncertain coefficients"
         if sampled.program.links is None:
             return "some block of recourse sees the decision through more than one linear term"
         return None
@@ -52,44 +60,52 @@ class Separable:
         return EVALUATIONS * program.evaluator.microseconds
 
     def solve(self, sampled: SampledProgram, effort: Effort, warm: WarmStart) -> Solution:
-        program, links = sampled.program, sampled.program.links
+        usage = sampled.usage
+        program = sampled.program if usage is None else usage.untied
+        links = program.links
         assert links is not None
         pieces = int(np.clip(SEGMENTS / (3 * len(links)), FEWEST_PIECES, MOST_PIECES))
-        costs = {}
-        for average in sampled.averages:
-            cost = warm.expected_costs.get(average) or _expected(program.evaluator.closed_form, links, average, pieces)
-            if not isinstance(cost, ExpectedCost):
-                return Solution(cost)
-            costs[average] = cost
-        warm.expected_costs = costs
+        wanted = [(program.evaluator.closed_form, average) for average in sampled.averages]
+        if usage is not None and sampled.coupling is not None:
+            wanted.append((usage.closed_form, sampled.coupling.average))
+        functions = {}
+        for key in wanted:
+            function = warm.expected_costs.get(key) or _expected(*key, links, pieces)
+            if not isinstance(function, ExpectedCost):
+                return Solution(function)
+            functions[key] = function
+        warm.expected_costs = functions
 
         objectives = first_stages(program.structure, sampled.averages)
         solve = partial(program.backend.solve, effort=effort, presolve=False)
         is_relaxed = bool(objectives[0].integer.any())  # most refining is far cheaper on the relaxation
         best, duals = Solution("time_limit"), None
         while True:
-            coarse = _with_segments(objectives, links, [costs[average] for average in sampled.averages])
+            coarse = _with_segments(sampled, objectives, links, [functions[key] for key in wanted])
             instance = largest_of(coarse, program.backend.takes_cones)
             answer = sifting.solve(instance.relaxed() if is_relaxed else instance, duals, solve)
             solution, duals = Solution.of(program, answer), answer.duals
             if solution.ending in ("infeasible", "unbounded"):
                 return solution
+            if usage is not None and solution.x is not None:
+                prices = None if duals is None else usage.signs * duals[: len(coarse[0].rhs)][-len(usage.signs) :]
+                solution = replace(solution, prices=prices, witness=partial(_untied_losses, sampled, solution.x))
             # A coarse cost lies below the true one, so every round's bound holds.
             bound = float(np.maximum(best.bound, solution.bound))
             best = replace(best if is_relaxed or solution.x is None else solution, bound=bound)
             if solution.x is None or solution.ending == "time_limit":
                 return replace(best, ending="time_limit")
-            refined = [cost.partition.refine_at(links.matrix @ solution.x, pieces) for cost in costs.values()]
+            refined = [own.partition.refine_at(links.matrix @ solution.x, pieces) for own in functions.values()]
             if not is_relaxed and not any(refined):
                 return best
             is_relaxed = is_relaxed and any(refined)
 
 
-def _expected(closed_form: ClosedForm, links: Links, average: Average, pieces: int) -> ExpectedCost | Ending:
+def _expected(closed_form: ClosedForm, average: Average, links: Links, pieces: int) -> ExpectedCost | Ending:
     """The blocks' expected cost as a function of the links, or why there is none."""
     features, weights, count = average.sample.features, average.weights, len(links)
     sides = closed_form.rhs, links.steepness
-    constant, slope, parts = 0.0, np.zeros(count), []
+    constant, slope, parts = np.zeros(count), np.zeros(count), []
     lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
     for group in (part for whole in closed_form.groups for part in whole.parts(len(weights))):
         clock.check()
@@ -106,7 +122,7 @@ def _expected(closed_form: ClosedForm, links: Links, average: Average, pieces: i
         if group.vertices.slopes.nnz and np.isnan(intercepts).any():
             return "unbounded"
         intercept, first_slope, position, mass = envelope(intercepts, -slopes)
-        constant += _expectation(intercept, weights).sum()
+        constant += np.bincount(link, _expectation(intercept, weights), count)
         slope += np.bincount(link, _expectation(first_slope, weights), count)
         if position.size:
             mass = mass * (weights.sum() if position.shape[-1] == 1 else _compact(weights))
@@ -125,8 +141,13 @@ def _expectation(values: Floats, weights: Floats) -> Floats:
     return values[:, 0] * weights.sum() if values.shape[1] == 1 else values @ weights
 
 
-def _with_segments(objectives: list[Instance], links: Links, costs: list[ExpectedCost]) -> list[Instance]:
-    """Each objective with its expected cost added. They share their rows, and a column for each segment."""
+def _with_segments(
+    sampled: SampledProgram, objectives: list[Instance], links: Links, costs: list[ExpectedCost]
+) -> list[Instance]:
+    """Each objective with its expected cost added. They share their rows, and a column for each segment.
+
+    With a coupling, the last of `costs` is the expected usage, and the last rows limit it.
+    """
     instance = objectives[0]
     lower, upper = np.max([cost.lower for cost in costs], axis=0), np.min([cost.upper for cost in costs], axis=0)
     for limit, sense in ((lower, AT_LEAST), (upper, AT_MOST)):
@@ -139,10 +160,35 @@ def _with_segments(objectives: list[Instance], links: Links, costs: list[Expecte
         shape = len(links), len(instance.cost)
         filled = sparse.csr_array((np.ones(len(own.link)), (own.link, columns[-1])), shape)
         instance = instance.with_rows(resized(links.matrix, *shape) - filled, EQUAL, own.anchor)
+    if sampled.usage is not None and sampled.coupling is not None:
+        instance = _with_usage(instance, sampled.usage, sampled.coupling.average, segments[-1], columns[-1])
     width, instances = len(instance.cost), []
     for objective, own, places in zip(objectives, segments, columns):
         cost = np.pad(objective.cost, (0, width - len(objective.cost)))
         cost[places] = own.slope
         squares = None if objective.quadratic is None else resized(objective.quadratic, width, width)
-        instances.append(replace(instance, cost=cost, quadratic=squares, offset=objective.offset + own.value))
+        instances.append(replace(instance, cost=cost, quadratic=squares, offset=objective.offset + own.value.sum()))
     return instances
+
+
+def _with_usage(instance: Instance, usage: Usage, average: Average, segments: Segments, columns: Ints) -> Instance:
+    row, shape = usage.row_of_link(), (len(usage.signs), len(instance.cost))
+    assert row is not None
+    features, weights = average.sample.features, average.weights
+    counted = row[segments.link] >= 0
+    by_segments = sparse.csr_array((segments.slope[counted], (row[segments.link][counted], columns[counted])), shape)
+    by_decisions = usage.on_decisions.matrix(shape, usage.on_decisions.value.weighted(features, weights))
+    at_anchors = sum_by(row + 1, segments.value, shape[0] + 1)[1:]
+    return instance.with_rows(by_segments + by_decisions, AT_MOST, usage.limit.weighted(features, weights) - at_anchors)
+
+
+def _untied_losses(sampled: SampledProgram, x: Floats) -> list[Floats] | None:
+    """By the cheapest recourse, if that meets the coupling's rows."""
+    usage, coupling = sampled.usage, sampled.coupling
+    assert usage is not None and coupling is not None
+    if (sides := usage.sides(x, coupling.average)) is None:
+        return None
+    left, right = sides
+    if (usage.signs * (left - right) > FEASIBILITY * (1 + np.abs(right) / TYPICAL_SIZE)).any():
+        return None
+    return [usage.untied.evaluator.losses(x, average.sample).total for average in sampled.averages]

@@ -29,7 +29,7 @@ CHECKING_SHARE = 0.7  # of the time that the whole call has left
 class Verified:
     """In the user's units and the form's sign. `x` is None without a feasible decision.
 
-    `duals` has an entry for each row of the form, which is NaN unless all scenarios share it. `losses` are
+    `duals` has an entry for each row of the form, which is NaN for a row of a single scenario. `losses` are
     those of each average. `objection` says why another algorithm should be tried.
     """
 
@@ -110,4 +110,6 @@ def _duals(sampled: SampledProgram, solution: Solution) -> Floats | None:
         return None
     duals = np.full(program.form.shape[0], np.nan)
     duals[program.structure.shared_rows] = solution.duals
+    if sampled.coupling is not None and solution.prices is not None:
+        duals[sampled.coupling.rows] = solution.prices
     return duals / program.units.rows

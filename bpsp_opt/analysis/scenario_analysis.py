@@ -61,9 +61,11 @@ def _usual_decisions(problem: Problem, source: Source, judge: Judge, seed: int) 
         try:
             with clock.portion(len(sources) - done):
                 decisions[name] = decide(problem, own, method, seed=seed)
-        except Error:
-            if not decisions:
+        except Error as error:
+            if not (done or isinstance(error, clock.OutOfTime)):
                 raise
+    if not decisions:
+        raise clock.OutOfTime
     return decisions
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from bpsp_opt import clock
-from bpsp_opt.backends import certificate, clarabel, highs, highs_integers, integers
+from bpsp_opt.backends import certificate, clarabel, highs, highs_integers, integers, isolated
 from bpsp_opt.backends.answer import Answer, Effort
 from bpsp_opt.errors import SolverError
 from bpsp_opt.program.form import Form
@@ -20,6 +20,7 @@ from bpsp_opt.reformulate.tiers import Tiers
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, cost_unit
 
 SIMPLEX_ROWS = 2000  # past this, a linear program with rows across all scenarios suits an interior-point method
+ISOLATED_NONZEROS = 100_000  # from here, a solve with a deadline is worth the second that a new process takes
 NO_WORSE = 1e-8  # the share of the objective's terms by which two solves of one optimum may differ
 
 
@@ -66,10 +67,11 @@ class Backend:
             return Answer("infeasible")
         if clock.is_late():
             return Answer("time_limit")
+        instance = _without_fixed_terms(instance)
         offset, squares = instance.offset, instance.quadratic
         unit = cost_unit(instance.cost, np.zeros(0) if squares is None else TYPICAL_SIZE * squares.diagonal())
         instance = replace(
-            _without_fixed_terms(instance),
+            instance,
             cost=instance.cost / unit,
             offset=0.0,
             quadratic=None if squares is None else squares / unit,
@@ -93,8 +95,13 @@ class Backend:
             if instance.integer.any():
                 return highs_integers.solve(instance, effort, strict, presolve)
             return highs.solve(instance, presolve)
-        if suits_clarabel:
-            return clarabel.solve(instance)
+        solve = partial(clarabel.solve, instance) if suits_clarabel else partial(self._natively, instance)
+        is_named = isinstance(self.solver, str | tuple | None)  # a solver object may hold a licence or a model
+        if clock.is_limited() and is_named and instance.matrix.nnz > ISOLATED_NONZEROS:
+            return isolated.run(solve)
+        return solve()
+
+    def _natively(self, instance: Instance) -> Answer:
         return import_module(f"bpsp_opt.backends.{self.language}_solvers").solve(instance, self.solver)
 
     def _with_minor_part(self, instance: Instance, answer: Answer, effort: Effort) -> Answer:
@@ -122,10 +129,12 @@ class Backend:
 
 
 def _without_fixed_terms(instance: Instance) -> Instance:
-    """With fixed columns' terms moved to the right-hand side, where a big M among them can do no harm."""
+    """With fixed columns' terms moved into the constants, where a big M or a large cost can do no harm."""
     is_fixed = instance.lower == instance.upper
     if not is_fixed.any():
         return instance
     matrix = sparse.csr_array(instance.matrix @ sparse.diags_array(1.0 * ~is_fixed))
     matrix.eliminate_zeros()
-    return replace(instance, matrix=matrix, rhs=instance.rhs - instance.matrix @ np.where(is_fixed, instance.lower, 0))
+    values = np.where(is_fixed, instance.lower, 0)
+    rhs, offset = instance.rhs - instance.matrix @ values, instance.offset + float(instance.cost @ values)
+    return replace(instance, matrix=matrix, rhs=rhs, cost=instance.cost * ~is_fixed, offset=offset)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.algorithms.bounds import quick_bound
+from bpsp_opt.algorithms.contract import SampledProgram
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Effort
@@ -30,7 +31,7 @@ def decide(job: Job, batch: Batch, start: Floats | None = None, guards: Sequence
     """As `job.decide`, but with a decision in any case: `start` or a first guess, if time runs out."""
     if not clock.is_limited():
         return job.decide(batch, start, guards)
-    fallback = Verified("time_limit", start, algorithm=job.planner.for_large_samples(job.program).name)
+    fallback = Verified("time_limit", start, algorithm=job.planner.for_large_samples(SampledProgram(job.program)).name)
     # With nothing to thin, a first guess would be the search itself, so it waits until that has failed.
     if start is None and job.program.structure.count:
         fallback = _first_guess(job, batch)

@@ -17,6 +17,7 @@ from bpsp_opt.errors import DataError, InfeasibleError, ModelError, check_type, 
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.infeasibility import Infeasibility
 from bpsp_opt.methods.sampling.levels import Levels, Limits
+from bpsp_opt.program.form import AT_MOST
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.samples import Average, Measure, Sample
 from bpsp_opt.recourse.evaluator import Losses
@@ -111,8 +112,16 @@ class Job:
     def is_hard(self) -> bool:
         """Whether one solve takes seconds however few its scenarios: many binaries, and recourse that ties them."""
         form = self.program.form
-        is_general = self.planner.for_large_samples(self.program).name in ("benders", "extensive")
+        is_general = self.planner.for_large_samples(SampledProgram(self.program)).name in ("benders", "extensive")
         return is_general and bool(form.binary[: form.decisions].sum() > HARD_BINARIES)
+
+    def needs_tied_solves(self) -> bool:
+        """Whether the relaxed rows put all scenarios into one extensive form."""
+        if not (self.relaxed.ties_scenarios or (self.levels is not None and self.levels.ties_scenarios)):
+            return False
+        if self.levels is None or self.risk is not None:
+            return True
+        return self.planner.for_large_samples(self.levels.rough_limits().sampled([])).name == "extensive"
 
     def batch(self, scenarios: Scenarios) -> Batch:
         if not self.is_over_latents:
@@ -159,15 +168,15 @@ class Job:
     def sampled(self, batch: Batch, limits: Limits, guards: Sequence[Sample] = ()) -> SampledProgram:
         average = batch.average.with_guards(list(guards))
         if self.risk is None:
-            return SampledProgram(limits.program, [average], None, limits.coupling)
+            return limits.sampled([average])
         groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
-        return SampledProgram(limits.program, [average], Measure(self.risk, average, groups), limits.coupling)
+        return limits.sampled([average], Measure(self.risk, average, groups))
 
     def decide(self, batch: Batch, start: Floats | None = None, guards: Sequence[Sample] = ()) -> Verified:
         """The best decision on a batch, which is also feasible in the `guards`. Out of time, there may be none."""
 
         def solve(limits: Limits) -> Verified:
-            return self._solve(self.sampled(batch, limits, guards), [batch], start, None)
+            return self._in_own_terms(self._solve(self.sampled(batch, limits, guards), [batch], start), limits)
 
         if not self.relaxed:
             return self._unless_impossible(solve(self.limits), batch)
@@ -181,26 +190,31 @@ class Job:
     ) -> Verified:
         """The decision with the least largest of these averages of batches, within the last limits."""
         (first, *others), batches = averages, list(averages.values())
-        sampled = SampledProgram(
-            self.limits.program, [first.with_guards(list(guards)), *others], None, self.limits.coupling
-        )
-        return self._unless_impossible(self._solve(sampled, batches, start, warm), batches[0])
+        sampled = self.limits.sampled([first.with_guards(list(guards)), *others])
+        found = self._in_own_terms(self._solve(sampled, batches, start, warm), self.limits)
+        return self._unless_impossible(found, batches[0])
 
     def _solve(
-        self, sampled: SampledProgram, batches: list[Batch], start: Floats | None, warm: WarmStart | None
+        self, sampled: SampledProgram, batches: list[Batch], start: Floats | None, warm: WarmStart | None = None
     ) -> Verified:
         found = self.planner.solve(sampled, start, warm)
-        if found.x is None:
-            return found
-        if sampled.program is self.program:
+        if found.x is not None and sampled.program is self.program:
             for batch, losses in zip(batches, found.losses):
                 batch.known[found.x.tobytes()] = replace(losses, total=losses.total[: len(batch)])  # less the guards
+        return found
+
+    def _in_own_terms(self, found: Verified, limits: Limits) -> Verified:
+        """Without the columns and rows that stood in for relaxed ones."""
+        if found.x is None or not self.relaxed:
             return found
-        # Without the columns and rows that stood in for relaxed ones.
-        duals = None
+        duals, relaxed = None, self.relaxed
         if found.duals is not None:
-            duals = np.full(self.relaxed.form.shape[0], np.nan)
-            duals[self.relaxed.kept] = found.duals[: len(self.relaxed.kept)]
+            duals = np.full(relaxed.form.shape[0], np.nan)
+            duals[relaxed.kept] = found.duals[: len(relaxed.kept)]
+            if limits.averaged is not None:
+                # A row that was turned round into >= has its price turned back.
+                is_turned = self.reading.form.sense[relaxed.averaged] == AT_MOST
+                duals[relaxed.averaged] = np.where(is_turned, -1, 1) * found.duals[limits.averaged]
         return replace(found, x=found.x[: self.reading.form.decisions], duals=duals)
 
     def _unless_impossible(self, found: Verified, batch: Batch) -> Verified:

@@ -60,7 +60,7 @@ class Entries:
     def __sub__(self, other: "Entries") -> "Entries":
         return Entries(self.base - other.base, self.slopes - other.slopes if other.slopes.nnz else self.slopes)
 
-    def times(self, factors: Floats | Ints) -> "Entries":
+    def times(self, factors: Floats | Ints | float) -> "Entries":
         if not self.slopes.nnz:
             return Entries(self.base * factors, self.slopes)
         slopes = self.slopes.copy()

@@ -185,8 +185,15 @@ class ClosedForm:
     def always_feasible(self) -> bool:
         return not any(group.rays.size for group in self.groups)
 
-    def values(self, x: Floats, features: Floats) -> Iterator[Floats]:
-        """Some blocks at a time: their values by scenario, infinite where infeasible."""
+    def totals(self, x: Floats, features: Floats, weights: Floats) -> Floats:
+        """Each block's weighted sum of values."""
+        totals = np.zeros(len(self.covered))
+        for blocks, values in self.values(x, features):
+            totals[blocks] = values @ weights
+        return totals
+
+    def values(self, x: Floats, features: Floats) -> Iterator[tuple[Ints, Floats]]:
+        """Some blocks at a time: their numbers, and their values by scenario, infinite where infeasible."""
         right = self.rhs - self.technology.times(x, len(self.rhs))
         terms = self.technology
         # Integer decisions are exact, so a big M earns a row no slack.
@@ -199,7 +206,7 @@ class ClosedForm:
             if group.rays.size:
                 allowed = np.abs(group.rays) @ slack[group.inequalities][..., None]
                 values = np.where((group.ray_products(right, features) > allowed).any(axis=1), np.inf, values)
-            yield np.broadcast_to(values, (len(values), features.shape[1]))
+            yield group.blocks, np.broadcast_to(values, (len(values), features.shape[1]))
 
 
 def _inequalities(structure: Structure) -> tuple[Ints, Mask, Triplets, Entries]:

@@ -104,7 +104,7 @@ class Evaluator:
         """Rows of values by scenario, which sum to the loss less its offset."""
         features = sample.features
         yield losses_at(self._decisions, x[:, None], features) - self._decisions.offset.each(features)
-        yield from self.closed_form.values(x, features)
+        yield from (values for _, values in self.closed_form.values(x, features))
         for part in self._solved:
             distinct, codes = _as_seen_by(part, sample)
             yield part.solve(x, distinct)[0][None, codes]

@@ -15,10 +15,12 @@ from bpsp_opt.program.structure import Structure
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.recourse.program import Program
 from bpsp_opt.recourse.tiled import EXACT, with_decision
+from bpsp_opt.recourse.usage import Usage
 from bpsp_opt.reformulate.averages import extensive_forms
 from bpsp_opt.reformulate.elastic import with_penalties
 from bpsp_opt.reformulate.relaxed import TOLERANCE, Event, Relaxed
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
+from bpsp_opt.risk.cvar import CVaR
 
 PENALTY = 1e4  # for missing a row, in multiples of the dearest recourse
 REWARD = 1e-4  # for room in a row, in multiples of the cheapest: it only breaks ties
@@ -56,7 +58,7 @@ class Service:
             right[means] = relaxed.form.rhs[relaxed.means].weighted(features, average.weights)
             signs[means] = _as_written(relaxed.form, relaxed.means)
         if relaxed.ties_scenarios and np.isfinite(losses).all():
-            losses, left[ties], right[ties] = self._jointly(x, average)
+            losses, left[ties], right[ties] = self._apart(x, average, losses) or self._jointly(x, average)
             signs[ties] = _as_written(self._tied[0].original, self._tied[1])
         shares, extra = self.shares(x, average)
         levels = np.array([event.level for event in relaxed.events])
@@ -122,6 +124,32 @@ class Service:
     def _tied(self) -> tuple[Program, Ints]:
         form, rows = self.relaxed.with_ties(self.relaxed.base)
         return self.program.variant(form), rows
+
+    @cached_property
+    def _usage(self) -> Usage | None:
+        """A tail's threshold is no part of the decision, so only a joint solve can find it."""
+        usage = None if self.relaxed.tails else Usage(*self._tied)
+        return usage if usage is not None and usage.obstacle is None else None
+
+    @property
+    def needs_joint_solves(self) -> bool:
+        return self.relaxed.ties_scenarios and not self._has_only_plain_tails and self._usage is None
+
+    @property
+    def _has_only_plain_tails(self) -> bool:
+        return not (self.relaxed.tying.size or self.relaxed.has_recourse[list(self.relaxed.tails)].any())
+
+    def _apart(self, x: Floats, average: Average, losses: Floats) -> tuple[Floats, Floats, Floats] | None:
+        """As `_jointly`, where the cheapest recourse is also the best for the tying rows. Otherwise None."""
+        relaxed, (program, rows) = self.relaxed, self._tied
+        if self._has_only_plain_tails:
+            own = np.array(list(relaxed.tails))
+            shortfalls = (relaxed.form.rhs[own] - relaxed.terms(own).times(x, len(own))).each(average.sample.features)
+            tails = [CVaR(level).of(row, average.weights) for level, row in zip(relaxed.tails.values(), shortfalls)]
+            return losses, -np.array(tails), np.zeros(len(own))
+        sides = None if self._usage is None else self._usage.sides(program.to_scaled(x), average)
+        unit = program.units.rows[rows]
+        return None if sides is None else (losses, unit * sides[0], unit * sides[1])
 
     @quietly
     def _jointly(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats]:

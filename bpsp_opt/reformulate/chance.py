@@ -12,7 +12,7 @@ One that is not exact has an *allowance*, which `methods/sampling/levels.py` tun
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +31,8 @@ GRID_COLUMNS = 10_000  # over all rows: with more the grid is coarser, since the
 FINEST_SHARE = 1 / 16  # of an even split of the risk: the least that the grid gives to a row
 # A sample's top few values are too noisy to be quantiles. Past that rank, the tail of the top many is extended.
 TRUSTED_RANK, TAIL_RANKS = 8, 64
+SPENT = 1e-3  # of an event's risk: an allowance for shortfall below this is as good as none
+SAFETY = 0.2  # of a row's size is added to it for each factor of e by which the allowance is less than that
 ROUNDING = 1e-12  # of a sum of weights
 
 
@@ -208,7 +210,11 @@ class RiskBudget(StandIn):
 
 
 class Shortfall(StandIn):
-    """The expected shortfall is CVaR with its threshold at zero."""
+    """The expected shortfall is CVaR with its threshold at zero.
+
+    A decision with many entries can have no shortfall in a small sample, and still fail often beyond it. So
+    once the allowance is all but gone, the rows ask for a safety margin too.
+    """
 
     is_exact = False
     ties_scenarios = True
@@ -220,7 +226,10 @@ class Shortfall(StandIn):
         units = np.where(deviations > TOLERANCE * rows.sizes, deviations, rows.sizes)
         shortfall = builder.columns("shortfall", 1)
         excused = builder.terms(np.arange(len(rows)), shortfall, units)
-        builder.rows(rows.name, Triplets.joined(rows.terms, excused), AT_LEAST, rows.rhs)
+        safety = SAFETY * units * max(0.0, np.log(SPENT * (1 - level) / allowance))
+        builder.rows(
+            rows.name, Triplets.joined(rows.terms, excused), AT_LEAST, replace(rows.rhs, base=rows.rhs.base + safety)
+        )
         builder.mean_at_most(rows.name, shortfall, allowance)
 
 

@@ -138,7 +138,7 @@ def test_service_levels(unit, relax, on_recourse):
         x, d = cp.Variable(name="x", nonneg=True), cp.Parameter()
         short = d - stock_unit * x
         row = row_unit * (cp.pos(short) if on_recourse else short) <= row_unit
-        problem = bp.Problem(cp.Problem(cp.Minimize(x), [row]), [x], {"d": d}, relax=[relax(row)])
+        problem = bp.Problem(cp.Problem(cp.Minimize(x / row_unit), [row]), [x], {"d": d}, relax=[relax(row)])
         result = bp.solve(problem, bp.Scenarios({"d": stats.gamma.ppf(np.arange(0.5, 50) / 50, 5, scale=4)}))
         assert result.constraints["met"].all()
         assert not bp.evaluate(problem, {"x": 0.9 * result.decision["x"]}, result.scenarios).constraints["met"].any()

@@ -174,3 +174,14 @@ def test_the_size_biased_mean_is_of_the_model_risk():
 def test_a_what_if_with_a_mistyped_label(change):
     with pytest.raises(bp.DataError, match=r"no value for 'b'.*'B'"):
         bp.Scenarios({"d": pd.DataFrame({"a": [1.0], "b": [10.0], "c": [100.0]})}).assign(d=change)
+
+
+def test_a_knapsack_whose_small_sample_has_no_shortfall():
+    rng, x, weight = np.random.default_rng(0), cp.Variable(50, name="x"), cp.Parameter(50)
+    mean, worth = rng.uniform(5, 15, (2, 50))
+    program = cp.Problem(cp.Maximize(worth @ x), [fits := weight @ x <= 200, x >= 0, x <= 1])
+    problem = bp.Problem(program, [x], {"demand": weight}, relax=[bp.Chance(fits, 0.99)])
+    result = bp.solve(problem, cases.known(bp.Normal(mean, 0.3 * mean)), n_scenarios=32)
+    assert 0.989 <= stats.norm.cdf(200, mean @ x.value, np.linalg.norm(0.3 * mean * x.value)) <= 0.995
+    exact = [mean @ x + stats.norm.ppf(0.99) * cp.norm(cp.multiply(0.3 * mean, x)) <= 200, x >= 0, x <= 1]
+    assert result.value >= 0.97 * cp.Problem(program.objective, exact).solve()

@@ -4,6 +4,8 @@ The clock here advances by a fixed step whenever it is read, so no test depends 
 """
 
 import shutil
+import time
+from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -14,9 +16,9 @@ import pytest
 
 import bpsp_opt as bp
 from bpsp_opt import clock
-from bpsp_opt.backends import cvxpy_solvers
+from bpsp_opt.backends import backend, cvxpy_solvers, isolated
 from tests import bank, cases
-from tests.algorithms.test_planner import knapsack, shop
+from tests.algorithms.test_planner import DEMAND, knapsack, shop
 from tests.methods.test_risk import relaxed, with_shortage
 
 TICK = 0.004
@@ -144,3 +146,20 @@ def test_a_users_own_shorter_limit_stands():
         options = {"scip_params": {"limits/time": 2}}
         assert cvxpy_solvers._limited(options, "SCIP") == options
         assert 99 < cvxpy_solvers._limited({"time_limit": 1e6}, "HIGHS")["time_limit"] <= 100
+
+
+@pytest.mark.parametrize("solver", [None, "SCS", "no such solver"])
+def test_a_large_solve_goes_to_a_process_that_can_be_ended(solver, monkeypatch):
+    x, d = cp.Variable(3, name="x"), cp.Parameter(3)
+    problem, source = bp.Problem(cp.Problem(cp.Minimize(cp.norm(x - d))), [x], {"demand": d}), DEMAND
+    expected, calls, run = bp.solve(problem, source).value, [], isolated.run
+    monkeypatch.setattr(backend, "ISOLATED_NONZEROS", 3 * len(source))
+    monkeypatch.setattr(isolated, "run", lambda solve: calls.append(solve) or run(solve))
+    with pytest.raises(bp.SolverError, match="no such") if solver == "no such solver" else nullcontext():
+        assert bp.solve(problem, source, solver=solver, time_limit=100).value == pytest.approx(expected, rel=1e-5)
+    assert calls
+
+
+def test_a_process_that_ignores_the_deadline_is_ended():
+    with clock.limit(0.1):
+        assert isolated.run(partial(time.sleep, 3600)).ending == "time_limit"

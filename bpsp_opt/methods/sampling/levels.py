@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from bpsp_opt import clock
+from bpsp_opt.algorithms.contract import SampledProgram
 from bpsp_opt.algorithms.verify import Verified
-from bpsp_opt.arrays import Floats, Mask, quietly
+from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 from bpsp_opt.errors import InfeasibleError, SolverError, listing
-from bpsp_opt.program.samples import Average, Coupling
+from bpsp_opt.program.samples import Average, Coupling, Measure
 from bpsp_opt.recourse.program import Program
 from bpsp_opt.recourse.service import Service
+from bpsp_opt.recourse.usage import Usage
 from bpsp_opt.reformulate.chance import Builder, margin, stand_in
 
 MAX_TRIES = 30
@@ -28,10 +30,21 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Limits:
-    """A program with rows in place of the relaxed ones, and those of them that hold on average."""
+    """A program with rows in place of the relaxed ones, and those of them that hold on average.
+
+    `averaged` gives the program's row for each of the relaxed rows that hold on average.
+    """
 
     program: Program
     coupling: Coupling | None = None
+    averaged: Ints | None = None
+
+    @cached_property
+    def usage(self) -> Usage | None:
+        return None if self.coupling is None else Usage(self.program, self.coupling.rows)
+
+    def sampled(self, averages: list[Average], measure: Measure | None = None) -> SampledProgram:
+        return SampledProgram(self.program, averages, measure, self.coupling, self.usage)
 
 
 Solve = Callable[[Limits], Verified]
@@ -78,6 +91,10 @@ class Levels:
             self._raise_if_unreachable(average, solve)
         return found, limits
 
+    def rough_limits(self) -> Limits:
+        """As they would be for one typical scenario, which shows their structure."""
+        return self._limits(Average.certain(self.service.program.typical.scenario), self.allowances)
+
     def _limits(self, average: Average, allowances: Floats | None, cap: float = 1.0) -> Limits:
         """Without allowances, the tuned stand-ins give way to rows that their events imply: a relaxation."""
         builder = Builder(self.relaxed.base, [])
@@ -89,7 +106,8 @@ class Levels:
         form, tying = self.relaxed.with_ties(builder.form)
         program = self.service.program.variant(self.relaxed.with_means(form, average))
         rows = np.array([*builder.averaged, *tying], dtype=int)
-        return Limits(program, Coupling(rows, average) if rows.size else None)
+        averaged = np.append(np.arange(form.shape[0], program.form.shape[0]), tying)
+        return Limits(program, Coupling(rows, average) if rows.size else None, averaged)
 
     @quietly
     def _tune(self, average: Average, solve: Solve, value: Callable[[Floats], float]) -> tuple[Verified, Limits]:

@@ -4,11 +4,13 @@ Costs are estimated from sizes, never timed, so that a seed fixes the result on 
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import cycle
 
 import numpy as np
 
 from bpsp_opt import clock
+from bpsp_opt.algorithms.contract import SampledProgram
 from bpsp_opt.arrays import power_of_two
 from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.posterior import Posterior
@@ -49,15 +51,15 @@ class Sampler:
     def to_solve(self, seconds: float, least: int, most: int = MOST) -> int:
         """How many scenarios can be drawn and solved on in about that time."""
         job, program = self.job, self.job.program
-        each = job.planner.for_large_samples(program).cost(program)
-        if job.relaxed.ties_scenarios or self._is_tuned:
+        each = job.planner.for_large_samples(SampledProgram(program)).cost(program)
+        if self._is_tied:
             solves = TUNING_SOLVES if self._is_tuned else 1
             each += self._coupled_cost * solves * (BRANCHING if program.form.integer.any() else 1)
         return self._affordable(seconds, each, least, most)
 
     def to_evaluate(self, seconds: float, least: int, most: int = MOST) -> int:
         """How many can be drawn and have a decision evaluated on them."""
-        each = self.job.program.evaluator.microseconds + self._coupled_cost * self.job.relaxed.ties_scenarios
+        each = self.job.program.evaluator.microseconds + self._coupled_cost * self.job.service.needs_joint_solves
         return self._affordable(seconds, each, least, most)
 
     def _affordable(self, seconds: float, microseconds: float, least: int, most: int) -> int:
@@ -69,6 +71,10 @@ class Sampler:
     def _coupled_cost(self) -> float:
         return COUPLED_MICROSECONDS * (self.job.program.structure.entries + 3)  # the rows add a few entries
 
+    @cached_property
+    def _is_tied(self) -> bool:
+        return self.job.needs_tied_solves()
+
     @property
     def _is_tuned(self) -> bool:
         return self.job.levels is not None and self.job.levels.ties_scenarios
@@ -76,7 +82,7 @@ class Sampler:
     def cap(self, least: int) -> int:
         """The most scenarios to solve on."""
         program = self.job.program
-        if (self.job.relaxed.ties_scenarios or self._is_tuned) and program.form.integer.sum() > COUPLED_INTEGERS:
+        if self._is_tied and program.form.integer.sum() > COUPLED_INTEGERS:
             return max(least, COUPLED_ENTRIES // max(program.structure.entries, 1))
         with clock.unlimited():  # a deadline stops the growth by itself, and then says so
             return min(self.to_solve(LARGEST_SOLVE_SECONDS, least), max(least, self.largest_batch))

@@ -84,7 +84,7 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
         while (assessment := growth.advance()) is None:
             step()
     notes = []
-    if growth.gap > tol and growth.found.status != "time_limit":
+    if n is None and growth.gap > tol and growth.found.status != "time_limit":
         notes.append(
             f"The sample reached its cap with an estimated gap of {growth.gap:.2g} spreads, above tol={tol:g}."
         )
@@ -98,8 +98,11 @@ class _Growth:
     def __init__(self, sampler: Sampler, n: int | None, tol: float) -> None:
         self.sampler, self.job, self.tol = sampler, sampler.job, tol
         with clock.overtime(DRAWING_SHARE):
-            self.n = n or sampler.to_solve(FIRST_SECONDS, FEWEST, MOST_AT_FIRST)
+            first = sampler.to_solve(FIRST_SECONDS, FEWEST, MOST_AT_FIRST)
+            # There may be no time for a large sample that the user has fixed, so a small one comes first.
+            self.n = first if n is None or (clock.is_limited() and n > GROWTH * first) else n
             self.batch = sampler.for_solving(self.n)
+        self.fixed = n
         self.cap = n or sampler.cap(GROWTH * self.n)
         self.found = Verified("time_limit")
         self.gap, self.spread = np.nan, 0.0
@@ -125,7 +128,7 @@ class _Growth:
             assessment = confirmed(self.sampler, self.found.x, self.batch)
             if is_last or assessment.unsupported or not self._is_surprise(assessment):
                 return assessment
-        self.n *= GROWTH
+        self.n = self.fixed or GROWTH * self.n
         return None
 
     def _solve(self) -> None:
