@@ -16,8 +16,19 @@ Labels: TypeAlias = tuple[Any, ...]  # per axis, a pandas Index or None
 MAX_LABELS = 20_000_000
 
 
+def is_foreign(data: Any) -> bool:
+    """Whether it is a table or a column of Polars, Arrow or xarray."""
+    return hasattr(type(data), "to_pandas") and len(getattr(data, "shape", (0,))) in (1, 2)
+
+
+def as_pandas(data: Any) -> Any:
+    """Another library's table or column as pandas'. Anything else stays as it is."""
+    return data.to_pandas() if is_foreign(data) else data
+
+
 def to_floats(data: Any, owner: str, order: Literal["C", "F"] = "C") -> Array:
     """A float copy of `data`, with NaN for whatever stands for a missing value."""
+    data = as_pandas(data)
     if isinstance(data, pd.DataFrame | pd.Series):
         dtypes = set(data.dtypes) if data.ndim == 2 else {data.dtype}
         if all(dtype.kind in "biuf" for dtype in dtypes):
@@ -49,7 +60,11 @@ def to_floats(data: Any, owner: str, order: Literal["C", "F"] = "C") -> Array:
 
 
 def labels_of(data: Any) -> Labels:
-    """The axes of a pandas object; none for anything else."""
+    """The axes of a pandas object, the coordinates of an xarray, or the columns of another table."""
+    if hasattr(type(data), "indexes") and hasattr(type(data), "dims"):
+        return tuple(data.indexes.get(dim) for dim in data.dims)
+    if is_foreign(data):
+        return (None, *as_pandas(data).axes[1:])
     return tuple(data.axes) if isinstance(data, pd.DataFrame | pd.Series) else ()
 
 

@@ -1,0 +1,98 @@
+"""From what was learnt to a `Model`: latents for today's state, and outcomes for the horizon."""
+
+from typing import Any
+
+import numpy as np
+
+from bpsp_opt.arrays import Floats
+from bpsp_opt.model.distributions.continuous import LogNormal, Normal
+from bpsp_opt.model.model import Model
+from bpsp_opt.templates.demand.learning import LARGEST_LOG_VARIANCE, Learnt, scores
+from bpsp_opt.templates.demand.outcomes import Selling, Sold
+from bpsp_opt.templates.demand.sales import Sales
+from bpsp_opt.templates.demand.together import Together
+from bpsp_opt.templates.demand.trackers import K, noise_variance
+
+
+def _log_variance(relative: Floats) -> Floats:
+    return np.minimum(np.log1p(relative), LARGEST_LOG_VARIANCE)
+
+
+class Forecast:
+    """Each random factor on the mean has an expectation of 1."""
+
+    def __init__(self, model: Model, sales: Sales, learnt: Learnt) -> None:
+        self.model, self.sales, self.learnt = model, sales, learnt
+        levels = learnt.filter.levels
+        self.fading = levels.part.persistence ** np.arange(sales.horizon)
+        self.now, self.lasting = levels.mean(levels.now), levels.mean(levels.lasting)
+        self.level = self.lasting + np.outer(self.fading, self.now - self.lasting)
+        self.together = Together.measured(scores(learnt.errors), sales.groupings)
+
+    def add_outcomes(self) -> None:
+        model, sales, scatter = self.model, self.sales, self.learnt.filter.scatter
+        expected = self.level * np.exp(self.learnt.regression.effect()[sales.periods :])
+        effects, season_variance, inflation = self._effects()
+        mean = expected * np.exp(self._level() + effects)
+
+        log_variance = K["nv"] * np.minimum(self.learnt.noise_variance + 0.05, 0.5)
+        prior = LogNormal(np.log(scatter.ratio * inflation) - log_variance / 2, np.sqrt(log_variance))
+        ratio = model.latent("noise", prior, labels=sales.series)
+        excess = np.maximum(ratio - 1, 0) * (mean / scatter.typical) ** (scatter.part.power - 1)
+        variance = np.maximum(np.minimum(ratio, 1) + excess, 1 / (1 + (mean / K["under"]) ** 2)) / mean + season_variance
+
+        shared = self.together.shared(model, "shocks", sales.horizon)
+        sold = model.predict("if_selling", Sold(mean, variance, shared, self.together.own, sales.are_counts))
+        demand = sold * sales.unit * model.predict("selling", self._selling())
+        by_period = model.derive("demand_by_period", demand, labels=(range(1, sales.horizon + 1), sales.series))
+        model.derive("demand_by_series", by_period.T)
+        model.derive("demand", by_period.sum(axis=0))
+
+    def _level(self) -> Any:
+        """The log of the level over its expectation: from today's doubt, and the drifts and swings to come."""
+        model, levels, kept = self.model, self.learnt.filter.levels, self.fading[:, None]
+        now, lasting = levels.now / self.now - 1, levels.lasting / self.lasting - 1
+        doubt = (
+            kept**2 * levels.mean(levels.now_variance + now**2)
+            + 2 * kept * (1 - kept) * levels.mean(levels.covariance + now * lasting)
+            + (1 - kept) ** 2 * levels.mean(levels.lasting_variance + lasting**2)
+        ) * K["lv"] + 1e-12
+        sd = np.sqrt(_log_variance(doubt[0]))
+        centre = np.log(self.now * self.sales.unit) - sd**2 / 2
+        change = (model.latent("level", Normal(centre, sd), labels=self.sales.series) - centre) * (np.sqrt(doubt) / sd)
+        variance, horizon = doubt, self.sales.horizon
+        lags = np.arange(horizon)[:, None] - np.arange(1, horizon)
+        responses = {"drifts": (levels.drift, 1.0), "swings": (levels.swing, levels.part.persistence)}
+        for name, (paces, persistence) in responses.items() if horizon > 1 else ():
+            each = paces[:, 0] @ levels.weights * self.learnt.filter.scale(self.now)
+            response = (lags >= 0) * persistence ** np.maximum(lags, 0)
+            shared = self.together.shared(model, f"shared_{name}", horizon - 1)
+            change = change + (response @ model.predict(name, Normal(shared, self.together.own))) * np.sqrt(each)
+            variance = variance + np.outer(np.sum(response**2, axis=1), each)
+        return change * np.sqrt(_log_variance(variance) / variance) - _log_variance(variance) / 2
+
+    def _effects(self) -> tuple[Any, Floats, Floats]:
+        """The doubt about effects: as latents for prices and features, and as a variance for the rest.
+
+        Also the factor by which fitting them has made the past's errors too small.
+        """
+        regression, change = self.learnt.regression, 0.0
+        if not regression.terms:
+            return change, np.zeros(1), np.ones(1)
+        ahead, covariance = regression.ahead(self.fading).astype(float), regression.hierarchy.covariance()
+        for k, term in enumerate(regression.terms):
+            if term.kind in ("price", "features") and term.values.shape[1] == 1:
+                j = np.searchsorted(regression.blocks, k)
+                mean, sd = regression.hierarchy.values[:, j], np.sqrt(covariance[:, j, j])
+                score = (self.model.latent(term.name, Normal(mean, sd), labels=self.sales.series) - mean) / sd
+                spread = np.clip(ahead[..., j] * sd, -1, 1)
+                change, ahead[..., j] = change + score * spread - spread**2 / 2, 0
+        by_series = ahead.swapaxes(0, 1)
+        variance = np.sum(by_series @ covariance * by_series, axis=2).T
+        fitted = np.einsum("sab,sab->s", covariance, regression.information) * K["dof"]
+        return change, K["ev"] * variance.clip(0, 1), 1 + fitted / np.maximum(self.learnt.errors.selling.sum(axis=0) - fitted, 2)
+
+    def _selling(self) -> Selling:
+        pauses, ahead = self.learnt.filter.pauses, np.arange(self.sales.horizon)[:, None]
+        old_end, new_end = pauses.end(pauses.length + ahead), pauses.end(1.0 + ahead)
+        return Selling(pauses.chance, pauses.start, old_end, new_end, self.sales.chance_open)

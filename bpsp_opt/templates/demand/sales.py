@@ -1,0 +1,139 @@
+"""A table of sales and what is known beside it, checked and turned into plain arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bpsp_opt.arrays import Floats, Ints, Mask, quietly
+from bpsp_opt.calendars import YEAR
+from bpsp_opt.errors import DataError
+from bpsp_opt.history import History
+from bpsp_opt.tables import refuse_cells
+from bpsp_opt.templates import closures
+from bpsp_opt.templates.demand.siblings import groupings
+
+MAX_PERIODS = 1500  # four years of days; older ones cost time and tell little
+FINE_UNIT = 1e-7  # of a typical sale: quantities that are not counts are counted in these
+PACK_NATS = 2.0  # how unlikely by chance a common factor must be, to count as a pack
+WEEKLY_DOUBT, YEARLY_DOUBT = 0.5, 3.0  # prior log odds against shut weekdays, and against an off season
+
+
+class Sales:
+    """What the parts of a demand model may read.
+
+    Attributes
+    ----------
+    values : periods x series
+        Sales in each series' `unit`. NaN where there is nothing to learn, as on a closed day.
+    series, dates : Index
+        The columns; and the rows of the history, followed by those of the horizon.
+    periods, horizon : int
+        How many of the dates are past, and how many are ahead.
+    days : float
+        The usual length of a period.
+    middles, lengths : DatetimeIndex and array, or None
+        The middle and the length in days of each period, if the history has dates.
+    features : dict
+        Arrays of dates x series, or dates x 1.
+    prices : dates x series, or None
+    """
+
+    @quietly
+    def __init__(
+        self, history: Any, horizon: int, features: Mapping[str, Any] | None, stockouts: Any, prices: Any, attributes: Any
+    ) -> None:
+        kept = History(history)
+        why = "sales cannot be negative. Leave returns out, or write NaN."
+        refuse_cells(kept.table.to_numpy() < 0, kept.table.to_numpy(), "The history", why, _labels(kept))
+        kept.table = kept.table.iloc[-MAX_PERIODS:]
+        self.values, ahead = np.array(kept.table, order="C"), kept.following(horizon)
+        if np.isnan(self.values).all():
+            raise DataError("The history has no values at all, so nothing gives demand a scale. Add at least one.")
+        self.series, self.dates = kept.table.columns, kept.table.index.append(ahead)
+        self.periods, self.horizon, self.days = len(self.values), horizon, kept.calendar.days
+        self.middles, self.lengths = kept.spans(horizon) if kept.is_dated else (None, None)
+        self.features = kept.features(features, ahead)
+        self.prices = None if prices is None else _prices(kept, prices, self.dates)
+        self.groupings = groupings(self.series, attributes)
+
+        self.censored = _censored(kept, stockouts)
+        self.values[self.censored & (self.values == 0)] = np.nan  # "at least nothing" says nothing
+        self._set_openings()
+        self.censored &= ~np.isnan(self.values)
+        self._set_units()
+
+    @property
+    def years(self) -> float:
+        """How long the history is; 0 if it has no dates."""
+        return 0.0 if self.middles is None else self.periods * self.days / YEAR
+
+    def _set_openings(self) -> None:
+        """Take out the zeros that the calendar explains, and note each period's chance of being open."""
+        self.chance_open = np.ones((self.horizon, len(self.series)))
+        self.off_season = np.zeros(self.values.shape, dtype=bool)
+        if self.middles is not None and self.days == 1:
+            self._shut(self.middles.day_of_week.to_numpy(), WEEKLY_DOUBT)
+        for values in self.features.values():
+            if values.shape[1] == 1 and np.isin(np.nan_to_num(values), (0, 1)).all():
+                self._shut(np.nan_to_num(values[:, 0]).astype(int), WEEKLY_DOUBT)
+        if self.years > 1:
+            phases = round(YEAR / max(self.days, 7))
+            day = self.middles.day_of_year.to_numpy() - 1
+            self.off_season = self._shut(day * phases // 366, YEARLY_DOUBT, merged=True)
+        if self.years > 1 and self.days == 1:
+            self._shut((self.middles.month * 31 + self.middles.day).to_numpy(), YEARLY_DOUBT, by_series=False)
+        self.values[closures.closed_periods(self.values)] = np.nan
+
+    def _shut(self, phases: Ints, doubt: float, merged: bool = False, by_series: bool = True) -> Mask:
+        """The whole table is judged first: a slow series alone cannot tell a closed day from a quiet one."""
+        past, is_shut = phases[: self.periods], np.zeros(self.values.shape, dtype=bool)
+        for is_whole in (True, False) if by_series else (True,):
+            judged = closures.totals(self.values) if is_whole else self.values
+            chance = closures.chance_open(judged, phases, doubt, merged)
+            is_shut |= (chance < 1)[past]
+            self.values[is_shut & (self.values == 0)] = np.nan
+            self.chance_open *= chance[phases[self.periods :]]
+        return is_shut
+
+    def _set_units(self) -> None:
+        selling, amounts = np.sum(self.values > 0, axis=0), np.nan_to_num(self.values)
+        self.are_counts = bool((amounts == np.rint(amounts)).all())
+        if self.are_counts:  # only slow series have packs: a steady 10 a day is not one pack by chance
+            pack = np.maximum(np.gcd.reduce(amounts.clip(max=2**53).astype(np.int64), axis=0), 1)
+            is_slow = selling <= np.sum(self.values == 0, axis=0)
+            self.unit = np.where((selling * np.log(pack) > PACK_NATS) & is_slow, pack, 1.0)
+        else:
+            self.unit = np.full(len(self.series), FINE_UNIT * np.median(amounts[amounts > 0]))
+        self.values /= self.unit
+
+
+def _labels(kept: History) -> tuple[pd.Index, pd.Index]:
+    return kept.table.index.astype(str), kept.table.columns
+
+
+def _censored(kept: History, stockouts: Any) -> Mask:
+    if stockouts is None:
+        return np.zeros(kept.table.shape, dtype=bool)
+    flags = np.broadcast_to(kept.alongside(stockouts, kept.table.index, "`stockouts`"), kept.table.shape)
+    if np.isnan(flags).all():
+        raise DataError("`stockouts` has no value on any of the history's dates. Give it the history's layout.")
+    why = "it must be True or False. For hours out of stock, pass `hours > 0`."
+    refuse_cells((flags != 0) & (flags != 1) & ~np.isnan(flags), flags, "`stockouts`", why, _labels(kept))
+    return np.array(flags == 1, order="C")
+
+
+def _prices(kept: History, prices: Any, dates: pd.Index) -> Floats:
+    """A gap or a zero keeps the price before it, as exports have none where nothing sold."""
+    values, periods = kept.alongside(prices, dates, "`prices`"), len(kept.table)
+    labels = dates.astype(str), kept.table.columns
+    refuse_cells(values < 0, values, "`prices`", "a price cannot be negative. Write NaN for a gap.", labels)
+    table = pd.DataFrame(np.where(values > 0, values, np.nan))
+    is_blank = table.isna().all(axis=1).to_numpy()
+    if is_blank[periods:].any():
+        where = labels[0][periods + is_blank[periods:].argmax()]
+        raise DataError(f"`prices` does not cover the horizon: it has no price for {where}. Extend it.")
+    if is_blank[:periods].all():
+        raise DataError("`prices` has no value on any of the history's dates. Give it the history's layout.")
+    return table.ffill().bfill().fillna(1.0).to_numpy()
