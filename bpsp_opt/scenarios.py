@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpsp_opt import quantiles
 from bpsp_opt.arrays import MAX_SCENARIOS, MAX_VALUES, Array
-from bpsp_opt.errors import DataError, listing
+from bpsp_opt.errors import DataError, listing, whole_number
+from bpsp_opt.sampling import generator
 from bpsp_opt.tables import (
     Labels,
+    as_pandas,
     check_label_counts,
     entry_names,
     labels_of,
@@ -52,7 +55,8 @@ class Scenarios:
             raise DataError("Scenarios takes a dict from names to arrays, such as {'demand': table}.")
         if labels is not None and (not isinstance(labels, Mapping) or set(labels) - set(values)):
             raise DataError(f"`labels` must be a dict whose keys are among the names {listing(values)}.")
-        tables = [item for item in (*values.values(), weights, groups) if labels_of(item)]
+        values = {name: as_pandas(data) for name, data in values.items()}
+        tables = [item for item in (*values.values(), weights, groups) if _has_rows(item)]
         rows = tables[0].index if tables else None
         self._values: dict[str, Array] = {}
         self.labels: dict[str, Labels] = {}
@@ -78,7 +82,8 @@ class Scenarios:
         if array.ndim == 0 or array.size == 0:
             raise DataError(f"{owner} holds no scenarios. Give an array with scenarios on axis 0.")
         columns = data.columns if isinstance(data, pd.DataFrame) else None
-        axes = to_labels(columns if labels is None else labels, array.ndim - 1, owner)
+        carried = labels_of(data)[1:]
+        axes = to_labels((carried or None) if labels is None else labels, array.ndim - 1, owner)
         check_label_counts(axes, array.shape[1:], owner)
         if columns is not None and (order := reordering(columns, axes[0])) is not None:
             array = array[:, order]
@@ -111,6 +116,40 @@ class Scenarios:
             labels={name: labels for name, (_, labels) in stacked.items() if any(x is not None for x in labels)},
         )
 
+    @classmethod
+    def from_quantiles(cls, name: str, table: Any, n: int = 1024, history: Any = None, seed: int = 0) -> "Scenarios":
+        """Scenarios from another forecaster's quantiles.
+
+        Parameters
+        ----------
+        name : str
+            The name of the uncertain value, such as "demand".
+        table : DataFrame or Series
+            Quantile levels x series, with levels between 0 and 1 in the index. Quantiles that cross are sorted.
+        n : int
+            The number of scenarios.
+        history : DataFrame, optional
+            Periods x series. The series then have the rank correlations that they had there. Otherwise they are
+            independent, and a total varies too little if they really move together.
+        seed : int
+
+        Returns
+        -------
+        Scenarios
+            Between levels, quantiles are linear in the normal score, and the outermost slopes run on. A series
+            with no negative quantile has no negative scenario.
+
+        Examples
+        --------
+        >>> table = pd.DataFrame({"tea": [3, 5, 9], "milk": [10, 14, 20]}, index=[0.1, 0.5, 0.9])
+        >>> scenarios = bp.Scenarios.from_quantiles("demand", table)
+        """
+        levels, values, series = quantiles.read(table)
+        check_size(whole_number("n", n), values.shape[1])
+        points = quantiles.points(n, values.shape[1], series, history, generator(seed))
+        drawn = quantiles.interpolated(levels, values, points)
+        return cls({name: drawn[:, 0]}) if series is None else cls({name: drawn}, labels={name: series})
+
     def __getitem__(self, name: str) -> Array:
         if not isinstance(name, str) or name not in self._values:
             raise DataError(f"The scenarios have no {name!r}. They have {listing(self._values, 20)}.")
@@ -132,7 +171,7 @@ class Scenarios:
         """A what-if: each name takes an array, or a function of the scenarios. Weights and labels stay."""
         current = self
         for name, change in changes.items():
-            new = change(current) if callable(change) else change
+            new = as_pandas(change(current) if callable(change) else change)
             labels = dict(current.labels)
             old = labels.pop(name, None)
             if isinstance(new, pd.Series) and old and old[0] is not None:
@@ -201,8 +240,12 @@ def _shared_labels(scenarios: Scenarios, shape: tuple[int, ...]) -> Labels:
     return tuple(agreed)
 
 
+def _has_rows(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame | pd.Series)
+
+
 def _in_row_order(data: Any, rows: Any) -> Any:
-    order = reordering(data.index, rows) if labels_of(data) else None
+    order = reordering(data.index, rows) if _has_rows(data) else None
     return data if order is None else data.iloc[order]
 
 

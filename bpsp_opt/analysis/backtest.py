@@ -18,6 +18,7 @@ from bpsp_opt.dates import dated
 from bpsp_opt.errors import DataError, ModelError, check_type, listing, whole_number
 from bpsp_opt.history import History
 from bpsp_opt.inference.fit import fit
+from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Job
 from bpsp_opt.methods.solve import Method, decide
 from bpsp_opt.model.model import Model
@@ -28,6 +29,7 @@ from bpsp_opt.templates.demand import demand_model
 
 OURS = "model"
 TOTALS = ("demand", "demand_by_period", "demand_by_series")
+Forecaster = Callable[[pd.DataFrame], Model | Posterior | Scenarios]
 
 
 @dataclass(repr=False)
@@ -72,7 +74,7 @@ def paired_stderr(savings: pd.DataFrame, overlap: int = 0) -> pd.Series:
 @dataclass(frozen=True)
 class _Plan:
     problem: Problem
-    model: Callable[[pd.DataFrame], Model]
+    model: Forecaster
     baselines: Mapping[str, usual.Baseline]
     actual: Callable[[pd.DataFrame], Mapping[str, Any]]
     horizon: int
@@ -89,9 +91,14 @@ class _Plan:
         labels = {name: tuple(value.axes) for name, value in each[0].items() if hasattr(value, "axes")}
         return Scenarios({name: np.array([one[name] for one in each]) for name in each[0]}, labels=labels)
 
+    def _source(self, past: pd.DataFrame) -> Posterior | Scenarios:
+        made = self.model(past)
+        check_type("What `model` returns", made, Model | Posterior | Scenarios, "a Model, a Posterior or Scenarios")
+        return fit(made) if isinstance(made, Model) else made
+
     def __call__(self, task: tuple[pd.DataFrame, pd.DataFrame]) -> dict[str, tuple[Any, ...]]:
         past, future = task
-        results = {OURS: decide(self.problem, fit(self.model(past)), **self.options)}
+        results = {OURS: decide(self.problem, self._source(past), **self.options)}
         for name, baseline in self.baselines.items():
             paths = baseline(past.to_numpy(), self.horizon, self.season)
             scenarios = self._scenarios(paths, future)
@@ -117,24 +124,27 @@ def backtest(
     origins: int | Sequence[Any] = 20,
     window: int | None = None,
     horizon: int = 1,
-    model: Callable[[pd.DataFrame], Model] | None = None,
+    model: Forecaster | None = None,
     features: Mapping[str, Any] | None = None,
     stockouts: pd.DataFrame | None = None,
     baselines: Sequence[str] | Mapping[str, usual.Baseline] = tuple(usual.BASELINES),
     actual: Callable[[pd.DataFrame], Mapping[str, Any]] = _totals,
     method: Method = "auto",
     executor: Executor | None = None,
+    prices: pd.DataFrame | None = None,
+    attributes: pd.DataFrame | None = None,
     **options: Any,
 ) -> Backtest:
     """At each origin: fit on the `window` periods before it, decide, and pay for what then happened.
 
     `origins` are the first dates to be planned for, or how many of the latest to take, `horizon` apart.
-    `model` turns a past into a Model; by default it is `demand_model` with these `features` and `stockouts`.
+    `model` turns a past into a Model, a Posterior or Scenarios, so any forecaster can be judged. By default it is
+    `demand_model` with these `features`, `stockouts`, `prices` and `attributes`.
     `actual` turns the horizon's rows into the uncertain values. Other `options` go to `solve`.
     """
     kept, horizon = History(history), whole_number("horizon", horizon)
     table, season = kept.table, kept.season
-    if season == 7:  # as the model's horizon does, skip the weekdays that are always closed
+    if kept.is_daily:  # as the model's horizon does, skip the weekdays that are always closed
         table, season = table[table.index.day_of_week.isin(kept.open_weekdays)], len(kept.open_weekdays)
     check_type("The first argument", problem, Problem, "a bp.Problem")
     check_type("`baselines`", baselines, list | tuple | Mapping, "a list of names, or a dict of functions")
@@ -149,7 +159,8 @@ def backtest(
     starts = _starts(kept, table, origins, horizon)
     reach = len(table) if window is None else whole_number("window", window)
     tasks = [(table.iloc[max(0, start - reach) : start], table.iloc[start : start + horizon]) for start in starts]
-    model = model or partial(demand_model, horizon=horizon, features=features, stockouts=stockouts)
+    known = {"features": features, "stockouts": stockouts, "prices": prices, "attributes": attributes}
+    model = model or partial(demand_model, horizon=horizon, **known)
     plan = _Plan(problem, model, baselines, actual, horizon, season, {"method": method, **options})
     answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))
     done = {origin: found for origin, found in answers.items() if not isinstance(found, Exception)}

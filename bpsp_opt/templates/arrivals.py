@@ -9,35 +9,50 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Array, Floats, Ints, Mask, quietly
 from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
 from bpsp_opt.model.distributions.continuous import LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial, Poisson
 from bpsp_opt.model.model import Model
 from bpsp_opt.tables import refuse_cells
+from bpsp_opt.templates import closures
 
 MAX_DAYS = 60  # a drifting level leaves little to learn from older ones
+BUSY = 15  # expected calls from which none at all means that the lines were closed
 SHAPES = 4  # smooth ways in which one day's profile departs from the usual
 
 
-def arrival_model(history: pd.DataFrame) -> Model:
-    """A model with the outcomes "rate" and "arrivals", by interval, for the next open day."""
+def arrival_model(history: Any) -> Model:
+    """A model of the next open day's arrivals, from a table of days x intervals.
+
+    Parameters
+    ----------
+    history : DataFrame
+        Counts, with a row per day and a column per interval. Closed days and hours may be zeros, NaN or left out.
+        `bp.tidy_history` makes such a table from a long one.
+
+    Returns
+    -------
+    Model
+        With the outcomes "rate" and "arrivals", by interval. Both are 0 in the hours that this weekday is closed.
+
+    Examples
+    --------
+    >>> model = bp.arrival_model(calls)
+    >>> model.derive("needed", bp.queues.agents_needed(model["rate"] / 20, service=0.8, within=20, handling=180))
+    """
     kept = History(history)
-    calls, intervals = kept.table.to_numpy(), kept.table.columns
+    calls, intervals = kept.table.to_numpy(copy=True), kept.table.columns
     why = "arrivals are whole numbers, zero or more. Write NaN for a gap."
-    refuse_cells(
-        (calls < 0) | (np.nan_to_num(calls) % 1 != 0),
-        calls,
-        "The history",
-        why,
-        (kept.table.index.astype(str), intervals),
-    )
-    totals = np.nansum(calls, axis=1)
-    is_open = ~np.isnan(calls).all(axis=1) & ((totals > 0) | (np.median(totals) < 20))
-    if not is_open.any():
+    wrong = (calls < 0) | (np.nan_to_num(calls) % 1 != 0)
+    refuse_cells(wrong, calls, "The history", why, (kept.table.index.astype(str), intervals))
+    if np.isnan(calls).all():
         raise DataError("The history has no values at all. Give counts, with one row per day.")
-    weekday, after_closure, turn_of_month = (part[-MAX_DAYS - 1 :] for part in _calendar(kept, is_open))
+    ahead, open_hours = _take_out_closures(kept, calls)
+    is_open = ~np.isnan(calls).all(axis=1)
+    dates = kept.table.index[is_open].append(ahead)
+    weekday, after_closure, turn_of_month = (part[-MAX_DAYS - 1 :] for part in _calendar(kept, dates))
     calls = calls[is_open][-MAX_DAYS:]
     days, count = calls.shape
 
@@ -72,15 +87,47 @@ def arrival_model(history: pd.DataFrame) -> Model:
     model.observe("calls", NegativeBinomial(np.exp(past), steadiness), calls)
     variance = np.log1p(1 / steadiness)  # a lognormal with the gamma's two moments is many times cheaper to draw
     wobble = model.predict("wobble", Normal(-variance / 2, np.sqrt(variance)))
-    rate = model.derive("rate", np.exp(future + wobble), labels=intervals)
+    rate = model.derive("rate", np.exp(future + wobble) * open_hours, labels=intervals)
     model.predict("arrivals", Poisson(rate))
     return model
 
 
-def _calendar(kept: History, is_open: Array) -> tuple[Array, Array, Array]:
+def _take_out_closures(kept: History, calls: Floats) -> tuple[pd.Index, Mask]:
+    """Blank the zeros of closed days and hours. Returns the next open day, and the intervals in which it is open."""
+    ahead, is_shut = kept.following(7), np.zeros((7, calls.shape[1]), dtype=bool)
+    if kept.is_daily:
+        weekdays = kept.table.index.append(ahead).day_of_week.to_numpy()
+        past = weekdays[: len(calls)]
+        # An hour that is left blank on a day with calls is read as one of zeros.
+        filled = np.where(np.isnan(closures.totals(calls)), np.nan, np.nan_to_num(calls))
+        shut_days, shut_hours = (closures.chance_open(x, weekdays) < 1 for x in (closures.totals(calls), filled))
+        by_weekday = shut_days | shut_hours | _never_called(filled, past, weekdays.max() + 1)
+        calls[by_weekday[past] & (calls == 0)] = np.nan
+        is_shut = by_weekday[weekdays[len(calls) :]]
+    calls[closures.closed_periods(calls)] = np.nan
+    calls[(calls == 0) & (_expected(calls) > BUSY)] = np.nan  # a day that closed early
+    first = int(is_shut.all(axis=1).argmin())
+    return ahead[first : first + 1], ~is_shut[first]
+
+
+@quietly
+def _expected(calls: Floats) -> Floats:
+    """Each cell's count if the day had the usual profile, and the level of its own intervals with calls."""
+    profile = np.nansum(calls, axis=0) / np.sum(~np.isnan(calls), axis=0)
+    level = np.nansum(calls, axis=1) / ((calls > 0) @ np.nan_to_num(profile))
+    return np.outer(np.nan_to_num(level, nan=1.0), profile)
+
+
+def _never_called(calls: Floats, weekdays: Ints, count: int) -> Mask:
+    """Weekdays x intervals with no call yet, though many were due. One such week is enough for part of a day."""
+    by_weekday = np.arange(count)[:, None] == weekdays
+    came, due = by_weekday @ np.nan_to_num(calls), by_weekday @ np.where(calls == 0, _expected(calls), 0)
+    return (came == 0) & (due > BUSY) & came.any(axis=1, keepdims=True)
+
+
+def _calendar(kept: History, dates: Any) -> tuple[Ints, Floats, Floats]:
     """For each open day and the next: its weekday from 0, whether it follows a closure, and how near a month's turn."""
-    dates: Any = kept.table.index[is_open].append(kept.following(1))
-    if kept.season != 7:
+    if not kept.is_daily:
         return np.zeros(len(dates), dtype=int), np.zeros(len(dates)), np.zeros(len(dates))
     usual_days = np.isin(np.arange(7), dates.day_of_week)
     days = dates.to_numpy().astype("datetime64[D]")

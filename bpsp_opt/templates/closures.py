@@ -11,6 +11,7 @@ from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 
 SELDOM = 0.2  # the largest share of its occasions on which a shut phase has sold
 EXCEPTIONS = 0.05, 2.0  # a beta prior on how often a shut phase sells after all
+WEEKLY_DOUBT, YEARLY_DOUBT = 0.5, 3.0  # prior log odds against shut weekdays, and against an off season
 CLOSURE_NATS = 7.0  # how unlikely a period with no sale in any series must be, to count as closed
 
 
@@ -27,7 +28,7 @@ def _run_evidence(sold: Mask, seen: Mask) -> Floats:
 
 
 @quietly
-def chance_open(values: Floats, phases: Ints, doubt: float, merged: bool = False) -> Floats:
+def chance_open(values: Floats, phases: Ints, doubt: float = WEEKLY_DOUBT, merged: bool = False) -> Floats:
     """Phases x series: the chance of selling in a phase in which the series is shut, and 1 in any other.
 
     `phases` numbers each row's place in a cycle, and may run on past the rows. `doubt` is the prior log odds against

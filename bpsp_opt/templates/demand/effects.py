@@ -9,7 +9,8 @@ import pandas as pd
 from bpsp_opt.arrays import Floats, quietly
 from bpsp_opt.calendars import YEAR
 from bpsp_opt.errors import ModelError, number_between
-from bpsp_opt.templates.demand.sales import Sales
+from bpsp_opt.templates.demand.sales import Sales, without_extremes
+from bpsp_opt.templates.demand.trackers import K
 
 NEARLY_A_YEAR = 0.9  # the years of history from which a yearly season is looked for
 KINDS = ("level", "season", "price", "features")
@@ -82,7 +83,7 @@ class Yearly(Effect):
     own_sd: float = 0.06
 
     def terms(self, sales: Sales) -> list[Term]:
-        if sales.years < NEARLY_A_YEAR or sales.days > YEAR / 2:
+        if sales.years < K['ya'] or sales.days > YEAR / 2:
             return []
         phase, most = sales.middles.day_of_year.to_numpy() / YEAR, round(YEAR / sales.days) // 2
         bands = [range(low, min(high, most) + 1) for low, high in ((1, 1), (2, 3), (4, 6)) if low <= most]
@@ -121,18 +122,21 @@ class Peaks(Effect):
         if sales.years < 1 or sales.days > 7:
             return []
         stride = 7 if sales.days == 1 else 1  # days are compared with the same weekday
-        own = _standing_out(sales.values, stride)
-        shared = _standing_out(pd.DataFrame(sales.values).mean(axis=1).to_numpy()[:, None], stride)
+        # One series' peak may be a mistake, so none of it is expected back until the table shows otherwise.
+        found = [(_standing_out(sales.values, stride), 0.0)]
+        if len(sales.series) > 1:
+            total = pd.DataFrame(without_extremes(sales.values)).mean(axis=1).to_numpy()
+            found.append((_standing_out(total[:, None] * len(sales.series), stride), self.mean))
         years = [YEAR, 364] if sales.days == 1 else [YEAR]  # some feasts keep their date, and some their weekday
         return [
-            Term("peaks", "season", _in_other_years(peaks, sales, year)[:, None], self.mean / len(years), self.sd, self.own_sd)
+            Term("peaks", "season", _in_other_years(peaks, sales, year)[:, None], mean / len(years), self.sd, self.own_sd)
             for year in years
-            for peaks in (shared, own)
+            for peaks, mean in found
         ]
 
 
 @quietly
-def _standing_out(values: Floats, stride: int, reach: int = 3, largest: float = 1.5) -> Floats:
+def _standing_out(values: Floats, stride: int, reach: int = 3, largest: float = 3.0) -> Floats:
     """The log ratio of each value to its neighbours' median, kept only as far as it is more than noise."""
     padded = np.pad(np.where(values > 0, values, np.nan), [(reach * stride,) * 2, (0, 0)], constant_values=np.nan)
     around = np.sort([padded[k * stride :][: len(values)] for k in range(2 * reach + 1) if k != reach], axis=0)
@@ -140,7 +144,7 @@ def _standing_out(values: Floats, stride: int, reach: int = 3, largest: float = 
     usual = sum(np.take_along_axis(around, k, axis=0)[0] for k in ((count - 1) // 2, count // 2)) / 2
     ratios = np.where((values > 0) & (count[0] >= reach), np.log(values / usual), np.nan)
     noise = np.pi / 2 * (np.nansum(np.abs(ratios), axis=0) / np.sum(~np.isnan(ratios), axis=0)) ** 2 + 1 / usual
-    return np.clip(ratios**3 / (ratios**2 + 4 * noise), -largest, largest)
+    return np.where(np.abs(ratios) > largest, 0, ratios**3 / (ratios**2 + 4 * noise))
 
 
 def _in_other_years(peaks: Floats, sales: Sales, year: float) -> Floats:

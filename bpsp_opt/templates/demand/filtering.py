@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import gammaincc, gammaln
 
 from bpsp_opt.arrays import Floats, Mask
+from bpsp_opt.templates.demand.regression import Misses
 from bpsp_opt.templates.demand.trackers import TINY, K, Levels, Pauses, Scatter, noise_variance
 
 
@@ -20,10 +21,7 @@ class Errors:
     mean: Floats
     variance: Floats  # relative to the mean's square
     selling: Floats  # the chance that there was a value, and no lull
-    relative: Floats  # the error over the mean
-    weight: Floats  # its precision, less where it was doubtful
-    gain: Floats
-    lasting_gain: Floats
+    misses: Misses
 
 
 def _shape(mean: Floats, variance: Floats) -> Floats:
@@ -47,11 +45,8 @@ def _beyond(least: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 class Filter:
-    """If not `wary`, it takes no value for an outlier: for a first pass, before any effect is known."""
-
-    def __init__(self, levels: Levels, scatter: Scatter, pauses: Pauses, wary: bool) -> None:
+    def __init__(self, levels: Levels, scatter: Scatter, pauses: Pauses) -> None:
         self.levels, self.scatter, self.pauses = levels, scatter, pauses
-        self.outliers = scatter.part.outliers if wary else 0.0
         # The level that a surprising value suggests, and the chance that the next value confirms it.
         self.rival, self.doubt = levels.now[0].copy(), np.zeros(len(scatter.usual))
 
@@ -67,7 +62,7 @@ class Filter:
         for t, row in enumerate(values):
             found[:, t] = self.observe(row, censored[t], factors[t])
             self.pauses.chance[off_season[t]] = 0  # a new season starts afresh
-        return Errors(*found)
+        return Errors(found[0], found[1], found[2], Misses(*found[3:]))
 
     def observe(self, row: Floats, censored: Mask, factor: Floats) -> tuple[Floats, ...]:
         seen, sold = ~np.isnan(row), row > 0
@@ -101,10 +96,10 @@ class Filter:
 
         # For the effects, a doubtful error is taken on the log scale, and counts less the larger it is.
         reach = 1 + 3 * np.sqrt(variance)
-        tamed, sure = reach * np.log1p(error / reach), ordinary * (self.outliers > 0)
+        tamed = reach * np.log1p(error / reach)
         weight = ordinary + (1 - ordinary) * ~stepped * np.minimum(1, 4 * variance / (tamed**2 + TINY)) / 4
         known = np.maximum(1 - unknown, 0.05)
-        relative = (sure * error + (1 - sure) * tamed) / known
+        relative = (ordinary * error + (1 - ordinary) * tamed) / known
         return mean, variance, selling, relative, selling * weight * known / variance, *(np.maximum(g, stepped) for g in gains)
 
     def _accounts(
@@ -116,7 +111,7 @@ class Filter:
             mean = self.rival * factor
             shape = _shape(mean, 2.5 * self.noise(mean))
             step[doubtful] = self.doubt[doubtful] * _probability(value[doubtful], mean[doubtful], shape[doubtful])
-        total = ordinary + step + self.outliers * wild * sold
+        total = ordinary + step + self.scatter.part.outliers * wild * sold
         return np.where(sold, ordinary / total, 1.0), step > total / 2
 
     def _consider_steps(

@@ -7,9 +7,10 @@ import numpy as np
 from bpsp_opt.arrays import Floats
 from bpsp_opt.model.distributions.continuous import LogNormal, Normal
 from bpsp_opt.model.model import Model
-from bpsp_opt.templates.demand.learning import LARGEST_LOG_VARIANCE, Learnt, scores
+from bpsp_opt.templates.demand.learning import Learnt
 from bpsp_opt.templates.demand.outcomes import Selling, Sold
 from bpsp_opt.templates.demand.sales import Sales
+from bpsp_opt.templates.demand.starts import LARGEST_LOG_VARIANCE
 from bpsp_opt.templates.demand.together import Together
 from bpsp_opt.templates.demand.trackers import K, noise_variance
 
@@ -27,16 +28,16 @@ class Forecast:
         self.fading = levels.part.persistence ** np.arange(sales.horizon)
         self.now, self.lasting = levels.mean(levels.now), levels.mean(levels.lasting)
         self.level = self.lasting + np.outer(self.fading, self.now - self.lasting)
-        self.together = Together.measured(scores(learnt.errors), sales.groupings)
+        self.together = Together.measured(learnt.errors.misses.scores, sales.groupings)
 
     def add_outcomes(self) -> None:
         model, sales, scatter = self.model, self.sales, self.learnt.filter.scatter
         expected = self.level * np.exp(self.learnt.regression.effect()[sales.periods :])
-        effects, season_variance, inflation = self._effects()
+        effects, season_variance = self._effects()
         mean = expected * np.exp(self._level() + effects)
 
         log_variance = K["nv"] * np.minimum(self.learnt.noise_variance + 0.05, 0.5)
-        prior = LogNormal(np.log(scatter.ratio * inflation) - log_variance / 2, np.sqrt(log_variance))
+        prior = LogNormal(np.log(scatter.ratio) - log_variance / 2, np.sqrt(log_variance))
         ratio = model.latent("noise", prior, labels=sales.series)
         excess = np.maximum(ratio - 1, 0) * (mean / scatter.typical) ** (scatter.part.power - 1)
         variance = np.maximum(np.minimum(ratio, 1) + excess, 1 / (1 + (mean / K["under"]) ** 2)) / mean + season_variance
@@ -71,14 +72,11 @@ class Forecast:
             variance = variance + np.outer(np.sum(response**2, axis=1), each)
         return change * np.sqrt(_log_variance(variance) / variance) - _log_variance(variance) / 2
 
-    def _effects(self) -> tuple[Any, Floats, Floats]:
-        """The doubt about effects: as latents for prices and features, and as a variance for the rest.
-
-        Also the factor by which fitting them has made the past's errors too small.
-        """
+    def _effects(self) -> tuple[Any, Floats]:
+        """The doubt about effects: as latents for prices and features, and as a variance for the rest."""
         regression, change = self.learnt.regression, 0.0
         if not regression.terms:
-            return change, np.zeros(1), np.ones(1)
+            return change, np.zeros(1)
         ahead, covariance = regression.ahead(self.fading).astype(float), regression.hierarchy.covariance()
         for k, term in enumerate(regression.terms):
             if term.kind in ("price", "features") and term.values.shape[1] == 1:
@@ -89,8 +87,7 @@ class Forecast:
                 change, ahead[..., j] = change + score * spread - spread**2 / 2, 0
         by_series = ahead.swapaxes(0, 1)
         variance = np.sum(by_series @ covariance * by_series, axis=2).T
-        fitted = np.einsum("sab,sab->s", covariance, regression.information) * K["dof"]
-        return change, K["ev"] * variance.clip(0, 1), 1 + fitted / np.maximum(self.learnt.errors.selling.sum(axis=0) - fitted, 2)
+        return change, K["ev"] * variance.clip(0, 1)
 
     def _selling(self) -> Selling:
         pauses, ahead = self.learnt.filter.pauses, np.arange(self.sales.horizon)[:, None]

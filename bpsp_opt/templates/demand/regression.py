@@ -4,15 +4,40 @@ The level follows whatever moves slowly, so an effect is measured only on the pa
 level has not already followed. That part is found by passing the regressor through the same filter.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from bpsp_opt.arrays import Floats, chunks
 from bpsp_opt.templates.demand.effects import Term
-from bpsp_opt.templates.demand.filtering import Errors
 from bpsp_opt.templates.demand.sales import Sales
-from bpsp_opt.templates.demand.siblings import Hierarchy
+from bpsp_opt.templates.demand.siblings import SWEEPS, Hierarchy
+from bpsp_opt.templates.demand.trackers import K
 
 LARGEST = 7.0  # of all effects together, on the log scale: a factor of a thousand
+
+
+@dataclass
+class Misses:
+    """A filter's one-step errors, and how far its two states followed each: periods x series."""
+
+    relative: Floats  # the error over the mean
+    weight: Floats  # its precision, less where it was doubtful
+    gain: Floats
+    lasting_gain: Floats
+
+    @property
+    def scores(self) -> Floats:
+        """In standard deviations, with the largest cut back; 0 where there was no value."""
+        return np.clip(self.relative * np.sqrt(self.weight), -4, 4)
+
+    @property
+    def correlation(self) -> float:
+        """The mean over pairs of series."""
+        scores = self.scores
+        squares = np.sum(scores**2)
+        products = np.sum(scores.sum(axis=1) ** 2) - squares
+        return float(np.clip(np.nan_to_num(products / squares / (scores.shape[1] - 1), posinf=0), 0, 1))
 
 
 class Regression:
@@ -45,7 +70,7 @@ class Regression:
             block[..., first : first + x.shape[1]] = x[rows].swapaxes(1, 2)
         return block
 
-    def improve(self, errors: Errors, persistence: float, correlation: float) -> None:
+    def improve(self, errors: Misses, persistence: float, sweeps: int = SWEEPS) -> None:
         width = len(self.blocks)
         information, score = np.zeros((self.count, width, width)), np.zeros((self.count, width))
         self.followed[:] = 0
@@ -65,10 +90,19 @@ class Regression:
             information += by_series.swapaxes(1, 2) @ by_series
             score += ((root * errors.relative[rows]).T[:, None] @ by_series)[:, 0]
         score += np.einsum("sab,sb->sa", information, self.hierarchy.values)
-        self.hierarchy.learn(information, score, correlation)
-        self.information = information
+        self.hierarchy.learn(information, score, K["corr"] * errors.correlation, sweeps)
+        self.information, self.counts = information, np.sum(errors.weight > 0, axis=0)
 
     def ahead(self, fading: Floats) -> Floats:
         """Horizon x series x regressors: what the level will not have followed, as its passing part fades."""
         now, lasting = self.followed
         return self._rows(slice(self.periods, self.rows)) - lasting - fading[:, None, None] * (now - lasting)
+
+    def optimism(self) -> Floats:
+        """The factor by which fitting the effects has made each series' squared errors too small."""
+        fitted = K["dof"] * self.fitted()
+        return 1 + fitted / np.maximum(self.counts - fitted, 2)
+
+    def fitted(self) -> Floats:
+        """The effective number of coefficients that each series' own errors have paid for."""
+        return np.einsum("sab,sab->s", self.hierarchy.covariance(), self.information)

@@ -12,12 +12,12 @@ from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
 from bpsp_opt.tables import refuse_cells
 from bpsp_opt.templates import closures
+from bpsp_opt.templates.closures import WEEKLY_DOUBT, YEARLY_DOUBT
 from bpsp_opt.templates.demand.siblings import groupings
 
 MAX_PERIODS = 1500  # four years of days; older ones cost time and tell little
 FINE_UNIT = 1e-7  # of a typical sale: quantities that are not counts are counted in these
 PACK_NATS = 2.0  # how unlikely by chance a common factor must be, to count as a pack
-WEEKLY_DOUBT, YEARLY_DOUBT = 0.5, 3.0  # prior log odds against shut weekdays, and against an off season
 
 
 class Sales:
@@ -107,6 +107,13 @@ class Sales:
         else:
             self.unit = np.full(len(self.series), FINE_UNIT * np.median(amounts[amounts > 0]))
         self.values /= self.unit
+
+
+def without_extremes(values: Floats, share: float = 0.1, factor: float = 5.0) -> Floats:
+    """Capped at `factor` times what a `share` of each column's positive values exceed, and at least one does."""
+    ordered, positive = np.sort(np.nan_to_num(values), axis=0), np.sum(values > 0, axis=0)
+    above = np.ceil(share * np.maximum(positive - 1, 0)).astype(int)
+    return np.minimum(values, factor * np.take_along_axis(ordered, -1 - above[None], axis=0))
 
 
 def _labels(kept: History) -> tuple[pd.Index, pd.Index]:

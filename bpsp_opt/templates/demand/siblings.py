@@ -118,11 +118,11 @@ class Hierarchy:
         """
         for sweep in range(sweeps):
             own = self.own_variance * self.oddness
-            self._own_covariance = _inverse(information, own)
-            self._kept = self._own_covariance / own[:, None, :]  # the share of its centre that a series keeps
+            self.own_covariance = _inverse(information, own)
+            self._kept = self.own_covariance / own[:, None, :]  # the share of its centre that a series keeps
             # With its own part summed out, a series is evidence about its centre.
             weight = np.swapaxes(self._kept, 1, 2) @ information
-            pull = _times(self._own_covariance, score) / own - _times(weight, self.centres)
+            pull = _times(self.own_covariance, score) / own - _times(weight, self.centres)
             for k in [*range(len(self.layers))] * min(len(self.layers), 2):
                 pull = self._update_layer(k, weight, pull)
             self.values = self.centres + own * pull
@@ -163,7 +163,7 @@ class Hierarchy:
         """Of each series' coefficients: series x coefficients x coefficients."""
         layers = zip(self.layers, self.covariances)
         centre = sum(layer.weights[:, None, None] ** 2 * covariance[layer.codes] for layer, covariance in layers)
-        return self._own_covariance + self._kept @ centre @ np.swapaxes(self._kept, 1, 2)
+        return self.own_covariance + self._kept @ centre @ np.swapaxes(self._kept, 1, 2)
 
 
 def pooled(estimates: Floats, precisions: Floats, groups: list[Grouping], own_sd: float) -> Hierarchy:

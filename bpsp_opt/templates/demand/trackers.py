@@ -12,7 +12,7 @@ from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 
 TINY = 1e-12
-K = dict(temper=1.0, n0=10.0, cap=1.0, stop=1.0, wake=3.0, wt=4.0, pc=3.0, under=5.0, nclip=9.0, kurt=1.5, pd=0.0, ps=0.0, nv=1.0, dof=1.0, corr=1.0,rounds=3, ev=1.0, lv=1.0)
+K = dict(temper=0.6, n0=10.0, cap=1.0, stop=1.0, wake=3.0, wt=4.0, pc=3.0, under=5.0, nclip=9.0, kurt=1.5, pd=0.0, ps=0.0, nv=1.0, dof=1.0, corr=1.0,rounds=2, vague=10.0, ya=.9, odd=4.0, reach=2.0, guess=0.1, ev=1.0, lv=1.0)
 RUN_EDGES = np.array([1.5, 2.5, 4.5, 8.5, 16.5, 32.5, 64.5])  # lulls of lengths between these end alike
 
 
@@ -97,8 +97,8 @@ def default_prior(part: Level) -> Floats:
 class Scatter:
     """Each series' ratio of variance to mean, at its `typical` mean: the `usual` one, revised by recent errors."""
 
-    def __init__(self, part: Noise, usual: Floats, typical: Floats) -> None:
-        self.part, self.usual, self.typical = part, usual, typical
+    def __init__(self, part: Noise, usual: Floats, typical: Floats, optimism: Floats) -> None:
+        self.part, self.usual, self.typical, self.optimism = part, usual, typical, optimism
         self.recent, self.recent_count, self.total, self.count = np.zeros((4, len(usual)))
 
     @property
@@ -107,7 +107,7 @@ class Scatter:
 
     def update(self, square: Floats, weight: Floats, seen: Mask) -> None:
         """`square` is a squared error over its expected value."""
-        measured, fading = weight * square * self.ratio, 1 - seen / self.part.memory
+        measured, fading = weight * square * self.optimism * self.ratio, 1 - seen / self.part.memory
         self.recent, self.recent_count = fading * self.recent + measured, fading * self.recent_count + weight
         self.total, self.count = self.total + measured, self.count + weight
 
