@@ -10,7 +10,7 @@ from bpsp_opt.errors import DataError, listing
 YEAR = 365.25
 MONTH = YEAR / 12
 DAY = pd.Timedelta(days=1)
-FISCAL_WEEKS = {(4, 4, 5), (4, 5, 4), (5, 4, 4), (4,), (13,)}
+FISCAL_WEEKS = ((13,), (4,), (4, 4, 5), (4, 5, 4), (5, 4, 4))
 MOSTLY = 0.75  # the share of rows that must fit a pattern: the rest are holidays and 53rd weeks
 DAYS_OF_MONTH = ((1, 16), (1, 15), (15, 31), (1, 11, 21), (10, 20, 31))  # 31 is a month's last day
 
@@ -170,7 +170,7 @@ def read_calendar(dates: pd.Index, owner: str, sparse: bool = False) -> Calendar
 def _fiscal(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
     if (gaps % 7).any() or gaps.min() < 28 or not (gaps % gaps.min()).any():
         return None
-    for pattern in map(np.array, sorted(FISCAL_WEEKS)):
+    for pattern in map(np.array, FISCAL_WEEKS):
         ends = np.append(0, np.cumsum(np.rint(gaps / 7 / pattern.mean()).astype(int)))
         usual = np.resize(pattern, ends[-1])
         extra = gaps // 7 - np.diff(np.append(0, np.cumsum(usual))[ends])

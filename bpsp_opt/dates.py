@@ -118,6 +118,8 @@ def _parsed(text: Any, owner: str) -> Any:
     if (year < 100).all() and len(set(year)) > max(len(set(first)), len(set(second))):
         raise DataError(f"{listing(given, 3)} are ambiguous: the year could be first. Give it four digits.")
     day_first, month_first = (first > 12).any(), (second > 12).any()
+    if not (day_first or month_first) and len(set(year)) > 1:  # over years, what never changes is the day
+        day_first, month_first = len(set(first)) == 1, len(set(second)) == 1
     if (day_first and month_first) or (day_first == month_first and (first != second).any()):
         raise DataError(
             f"The dates of {owner[0].lower() + owner[1:]} are ambiguous: in {listing(text, 3)}, day and month "

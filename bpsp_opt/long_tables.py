@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -102,8 +103,18 @@ def _series(keys: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
             raise DataError(f"The table has a row with no {name!r}, on {column.index[column.isna()][0]}. Fill or drop it.")
         if totals := [label for label in column.unique() if TOTAL.fullmatch(str(label))]:
             raise DataError(f"The table has totals rows, whose {name!r} is {totals[0]!r}. Drop them.")
+        _refuse_two_spellings(name, column.unique())
     groups = keys.reset_index(drop=True).astype(object).infer_objects().groupby(list(keys.columns))
     return groups.ngroup().to_numpy(), groups.size().index
+
+
+def _refuse_two_spellings(name: Any, labels: Any) -> None:
+    """They would split one series' sales between two."""
+    seen: dict[str, Any] = {}
+    for label in labels:
+        other = seen.setdefault(normalize("NFKC", str(label)).strip(" \t.").casefold(), label)
+        if other is not label:
+            raise DataError(f"The column {name!r} holds both {other!a} and {label!a}. Spell them alike, or rename one.")
 
 
 def on_closed_weekdays(days: pd.DatetimeIndex, listed: pd.DatetimeIndex) -> Mask:

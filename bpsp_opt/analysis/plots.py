@@ -13,16 +13,19 @@ from bpsp_opt.history import History
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Source
 from bpsp_opt.methods.result import Result
+from bpsp_opt.model.model import Model
+from bpsp_opt.templates import demand
 
-__all__ = ["backtest", "comparison", "fan", "frontier", "iterations", "loss", "study"]
+__all__ = ["backtest", "comparison", "components", "fan", "frontier", "iterations", "loss", "study"]
 
 
-def _new_axes(columns: int = 1) -> Any:
+def _new_axes(columns: int = 1, rows: int = 1) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError:
         raise Error("Plots need matplotlib. Run: pip install matplotlib") from None
-    return pyplot.subplots(1, columns, figsize=(6.4 if columns == 1 else 3.6 * columns, 3.6), layout="constrained")[1]
+    size = 6.4 if columns == 1 else 3.6 * columns, max(3.6, 1.3 * rows)
+    return pyplot.subplots(rows, columns, figsize=size, sharex=rows > 1, layout="constrained")[1]
 
 
 def _text(label: Any) -> str:
@@ -76,6 +79,25 @@ def fan(
     if isinstance(future, pd.DatetimeIndex):
         _dates_below(ax)
     return _finished(ax, ylabel="total" if series is None else series)
+
+
+def components(source: Model | Posterior, series: Any = None, axes: Any = None) -> Any:
+    """One series' forecast under `demand_model`, and its level, season, price and features, in five panels.
+
+    The horizon is shaded. `bp.demand.components` has the numbers.
+    """
+    table = demand.components(source, series)
+    horizon = getattr(source, "model", source)["demand_by_period"].shape[0]
+    names = ("forecast", "level", "season", "price", "features")
+    axes, shown = _new_axes(rows=len(names)) if axes is None else axes, table.iloc[-max(120, 5 * horizon) :]
+    for ax, name in zip(axes, names):
+        ax.plot(shown.index, shown[name], color="C0", linewidth=1)
+        ax.axvspan(shown.index[-horizon - 1], shown.index[-1], color="C0", alpha=0.12, linewidth=0)
+        if isinstance(shown.index, pd.DatetimeIndex):
+            _dates_below(ax)
+        _finished(ax, ylabel=name if name in names[:2] else f"\N{MULTIPLICATION SIGN} {name}")
+    _finished(axes[0], title=", ".join(map(str, series)) if isinstance(series, tuple) else series or "")
+    return axes
 
 
 def loss(judged: Result | Evaluation, ax: Any = None) -> Any:

@@ -59,8 +59,8 @@ class Noise:
 
     own_sd: float = 0.5
     memory: float = 15.0
-    power: float = 1.5
-    outliers: float = 0.005
+    power: float = 1.4
+    outliers: float = 0.001
 
     def __post_init__(self) -> None:
         number_between("Noise's own_sd", self.own_sd, 0, np.inf)

@@ -123,9 +123,10 @@ class Peaks(Effect):
             return []
         stride = 7 if sales.days == 1 else 1  # days are compared with the same weekday
         # One series' peak may be a mistake, so none of it is expected back until the table shows otherwise.
-        found = [(_standing_out(sales.values, stride), 0.0)]
+        values = sales.values * (sales.days / sales.lengths[: sales.periods, None])
+        found = [(_standing_out(values, stride), 0.0)]
         if len(sales.series) > 1:
-            total = pd.DataFrame(without_extremes(sales.values)).mean(axis=1).to_numpy()
+            total = pd.DataFrame(without_extremes(values)).mean(axis=1).to_numpy()
             found.append((_standing_out(total[:, None] * len(sales.series), stride), self.mean))
         years = [YEAR, 364] if sales.days == 1 else [YEAR]  # some feasts keep their date, and some their weekday
         return [

@@ -20,11 +20,11 @@ class Errors:
 
     mean: Floats
     variance: Floats  # relative to the mean's square
-    selling: Floats  # the chance that there was a value, and no lull
+    lull: Floats  # the chance of one
     misses: Misses
 
 
-def _shape(mean: Floats, variance: Floats) -> Floats:
+def dispersion(mean: Floats, variance: Floats) -> Floats:
     """Of the negative binomial with this relative variance; of nearly a Poisson, if that is too small for one."""
     return 1 / np.maximum(variance - 1 / mean, 0.01 / mean)
 
@@ -70,7 +70,7 @@ class Filter:
         mean = level * factor
         value, noise = np.where(seen, row, mean), self.noise(mean)
         variance = noise + uncertainty
-        shape = _shape(mean, variance)
+        shape = dispersion(mean, variance)
         likelihood = _probability(value, mean, shape)
         wild = (mean + 1) / (mean + value + 1) ** 2  # a density with no scale but the mean
         unknown = np.zeros(len(row))  # the share of the variance that a stock-out leaves open
@@ -80,6 +80,7 @@ class Filter:
             value[censored], wild[censored] = ratio * mean[censored], 1 / (1 + least)
             unknown[censored] = spread / variance[censored]
 
+        lull = self.pauses.forecast()
         selling = self.pauses.update(seen, sold, likelihood + TINY)
         ordinary, stepped = self._accounts(value, factor, noise, likelihood, wild, sold)
         trust = selling * ordinary
@@ -100,7 +101,7 @@ class Filter:
         weight = ordinary + (1 - ordinary) * ~stepped * np.minimum(1, 4 * variance / (tamed**2 + TINY)) / 4
         known = np.maximum(1 - unknown, 0.05)
         relative = (ordinary * error + (1 - ordinary) * tamed) / known
-        return mean, variance, selling, relative, selling * weight * known / variance, *(np.maximum(g, stepped) for g in gains)
+        return mean, variance, lull, relative, selling * weight * known / variance, *(np.maximum(g, stepped) for g in gains)
 
     def _accounts(
         self, value: Floats, factor: Floats, noise: Floats, likelihood: Floats, wild: Floats, sold: Mask
@@ -109,7 +110,7 @@ class Filter:
         ordinary, step = (1 - self.doubt) * likelihood + 1e-300, np.zeros(len(value))
         if (doubtful := sold & (self.doubt > 1e-3)).any():
             mean = self.rival * factor
-            shape = _shape(mean, 2.5 * self.noise(mean))
+            shape = dispersion(mean, 2.5 * self.noise(mean))
             step[doubtful] = self.doubt[doubtful] * _probability(value[doubtful], mean[doubtful], shape[doubtful])
         total = ordinary + step + self.scatter.part.outliers * wild * sold
         return np.where(sold, ordinary / total, 1.0), step > total / 2

@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 
 from bpsp_opt.arrays import Floats
-from bpsp_opt.model.distributions.continuous import LogNormal, Normal
+from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
+from bpsp_opt.model.distributions.counts import NegativeBinomial
+from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
+from bpsp_opt.templates.demand.components import Split
+from bpsp_opt.templates.demand.filtering import dispersion
 from bpsp_opt.templates.demand.learning import Learnt
 from bpsp_opt.templates.demand.outcomes import Selling, Sold
 from bpsp_opt.templates.demand.sales import Sales
 from bpsp_opt.templates.demand.starts import LARGEST_LOG_VARIANCE
 from bpsp_opt.templates.demand.together import Together
 from bpsp_opt.templates.demand.trackers import K, noise_variance
+
+CHECKED_CELLS = 5000  # enough for a check to have power
 
 
 def _log_variance(relative: Floats) -> Floats:
@@ -29,12 +36,34 @@ class Forecast:
         self.now, self.lasting = levels.mean(levels.now), levels.mean(levels.lasting)
         self.level = self.lasting + np.outer(self.fading, self.now - self.lasting)
         self.together = Together.measured(learnt.errors.misses.scores, sales.groupings)
+        self.expected = self.level * np.exp(learnt.regression.effect()[sales.periods :])
+
+    def add_history(self) -> None:
+        """Observe the latest sales under the forecasts made before each, so that `check` can test those.
+
+        The joint density is p(sales) p(state | sales), and this is the first factor. No latent enters it.
+        """
+        sales, errors = self.sales, self.learnt.errors
+        rows = slice(-max(1, min(sales.periods // 2, CHECKED_CELLS // len(sales.series))), None)
+        mean, variance, values = errors.mean[rows], errors.variance[rows], sales.values[rows]
+        is_outlier = (errors.misses.weight[rows] * variance < 0.01) & (values > 0)
+        if sales.are_counts:
+            selling: Distribution = NegativeBinomial(mean, dispersion(mean, variance))
+        else:
+            selling, values = Gamma(1 / variance, 1 / (variance * mean * sales.unit)), values * sales.unit
+        values = np.where(is_outlier, np.nan, values)
+        self.model.observe("sales", ZeroInflated(selling, errors.lull[rows]), values, censored=sales.censored[rows])
+
+    def split(self) -> Split:
+        sales, errors = self.sales, self.learnt.errors
+        expected = np.vstack([errors.mean, self.expected]) * sales.unit
+        selling = np.vstack([(1 - errors.lull) * ~np.isnan(sales.values), self._selling().chances()])
+        return Split(sales.dates, sales.series, expected, self.learnt.regression, selling)
 
     def add_outcomes(self) -> None:
         model, sales, scatter = self.model, self.sales, self.learnt.filter.scatter
-        expected = self.level * np.exp(self.learnt.regression.effect()[sales.periods :])
         effects, season_variance = self._effects()
-        mean = expected * np.exp(self._level() + effects)
+        mean = self.expected * np.exp(self._level() + effects)
 
         log_variance = K["nv"] * np.minimum(self.learnt.noise_variance + 0.05, 0.5)
         prior = LogNormal(np.log(scatter.ratio) - log_variance / 2, np.sqrt(log_variance))

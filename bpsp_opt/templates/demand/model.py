@@ -6,6 +6,7 @@ from typing import Any
 from bpsp_opt.errors import ModelError, whole_number
 from bpsp_opt.model.model import Model
 from bpsp_opt.templates.demand import effects
+from bpsp_opt.templates.demand.components import DemandModel
 from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 from bpsp_opt.templates.demand.effects import Effect
 from bpsp_opt.templates.demand.forecast import Forecast
@@ -40,11 +41,51 @@ def demand_model(
     parts: Sequence[Part] = (),
     without: Sequence[type] = (),
 ) -> Model:
+    """A model of the coming demand for every series in a table of sales.
+
+    Each series has its own level, pace, noise, seasons and lulls, under priors learnt from all series. The history is
+    filtered when the model is built, so the latents are today's state: "level" (a log), "noise" (variance over
+    mean), "elasticity", and "<feature>_effect", each by series.
+
+    Parameters
+    ----------
+    history : DataFrame or Series
+        Dates x series. NaN, or a missing date, means closed or not listed. See `bp.tidy_history`.
+    horizon : int
+        The number of periods to predict.
+    features : dict, optional
+        From names to a Series by date, or a DataFrame like the history. Each runs through the horizon.
+    stockouts : DataFrame, optional
+        Like the history, and true where demand was at least the sales.
+    prices : DataFrame, optional
+        Like the history, through the horizon. Each series gets its own elasticity.
+    attributes : DataFrame, optional
+        By series, of categories or numbers. Series that share an attribute, or a level of a MultiIndex, learn from
+        each other, and a series with no history starts from its siblings.
+    parts : list, optional
+        Parts from `bp.demand`. Each replaces the default of its class; a new kind of `Effect` is added.
+    without : list, optional
+        Classes of effects to leave out, such as `bp.demand.Trend`.
+
+    Returns
+    -------
+    Model
+        With the outcomes "demand" (by series, over the whole horizon), "demand_by_period" (periods x series) and
+        "demand_by_series" (series x periods).
+
+    Examples
+    --------
+    >>> model = bp.demand_model(sales, horizon=7, prices=prices, parts=[bp.demand.Price(mean=-2)])
+    >>> result = bp.solve(problem, bp.fit(model))
+    """
     sales = Sales(history, whole_number("horizon", horizon, most=MAX_HORIZON), features, stockouts, prices, attributes)
     level, noise, lulls, *chosen = _chosen(parts, without)
     learnt = learn(sales, effects.checked_terms(chosen, sales), level, noise, lulls)
-    model = Model()
-    Forecast(model, sales, learnt).add_outcomes()
+    model = DemandModel()
+    forecast = Forecast(model, sales, learnt)
+    forecast.add_history()
+    forecast.add_outcomes()
+    model.split = forecast.split()
     return model
 
 

@@ -64,7 +64,18 @@ class Selling(Distribution):
     support = "non-negative"
 
     def __init__(self, lull: Floats, start: Floats, old_end: Floats, new_end: Floats, chance_open: Floats) -> None:
-        super().__init__(*np.broadcast_arrays(lull, start, old_end, new_end, chance_open))
+        self.arrays = np.broadcast_arrays(lull, start, old_end, new_end, chance_open)
+        super().__init__(*self.arrays)
+
+    def chances(self) -> Floats:
+        """The mean of each period."""
+        lull, start, old_end, new_end, chance_open = self.arrays
+        old, lasting = lull * np.cumprod(1 - old_end, axis=0), np.cumprod(1 - new_end, axis=0)
+        begins, idle = np.zeros((2, *old.shape))
+        for t in range(len(old)):
+            begins[t] = start[t] * (1 - (idle[t - 1] if t else lull[0]))
+            idle[t] = old[t] + begins[t] + np.einsum("ts,ts->s", begins[:t][::-1], lasting[:t])
+        return (1 - idle) * chance_open
 
     def quantile(self, u: Floats, *parameters: Floats) -> Floats:
         lull, start, old_end, new_end, chance_open = parameters

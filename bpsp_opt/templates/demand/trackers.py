@@ -12,7 +12,7 @@ from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 
 TINY = 1e-12
-K = dict(temper=0.6, n0=10.0, cap=1.0, stop=1.0, wake=3.0, wt=4.0, pc=3.0, under=5.0, nclip=9.0, kurt=1.5, pd=0.0, ps=0.0, nv=1.0, dof=1.0, corr=1.0,rounds=2, vague=10.0, ya=.9, odd=4.0, reach=2.0, guess=0.1, ev=1.0, lv=1.0)
+K = dict(temper=0.6, n0=10.0, cap=2.0, stop=1.0, wake=3.0, wt=4.0, pc=3.0, under=5.0, nclip=9.0, kurt=1.5, pd=2.0, ps=1.0, nv=1.0, dof=1.0, corr=1.0,rounds=2, occ=1.0, op=0.5, vague=10.0, ya=.9, odd=4.0, reach=2.0, guess=0.1, ev=1.0, lv=1.0)
 RUN_EDGES = np.array([1.5, 2.5, 4.5, 8.5, 16.5, 32.5, 64.5])  # lulls of lengths between these end alike
 
 
@@ -145,6 +145,10 @@ class Pauses:
 
     def end(self, length: Floats) -> Floats:
         return np.minimum(self.usual_end(length) * (self.ends + K["wake"]) / (self.expected_ends + K["wake"]), 0.95)
+
+    def forecast(self) -> Floats:
+        """The chance of a lull in the next period."""
+        return self.chance * (1 - self.end(self.length)) + (1 - self.chance) * self.start
 
     def update(self, seen: Mask, sold: Mask, zero_chance: Floats) -> Floats:
         """Returns the chance that the series was selling in this period."""
