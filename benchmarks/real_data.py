@@ -1,115 +1,98 @@
 """Out-of-sample cost of the ready-made models on public data: python -m benchmarks.real_data
 
-Needs BPSP_DATA and LightGBM. The models were tuned on the earlier origins (--tuning), and only on those.
+Needs BPSP_DATA and the `bench` extra. With --tuning it uses the earlier origins, on which the defaults were chosen.
 """
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
 import bpsp_opt as bp
-from benchmarks.harness import cached
+from benchmarks import forecasters
 from benchmarks.jobs import public
+from benchmarks.sales_cases import CASES, HORIZON, LEVELS, SHORTAGES
 from bpsp_opt.analysis.backtest import paired_stderr
 from bpsp_opt.analysis.baselines import smoothing
+from bpsp_opt.sampling import uniforms
 
-SHORTAGES = np.array([4.0, 19.0])
-LEVELS = SHORTAGES / (1 + SHORTAGES)
-
-
-def yaz():
-    table = pd.read_csv(public("yaz_daily.csv"), index_col="date", parse_dates=True)
-    sales = table.loc[:, "calamari":].mask(table["is_closed"] == 1)
-    return sales, {"holiday": table["is_holiday"], "eve": table["is_holiday"].shift(-1, fill_value=0)}
+PEERS = ("Smoothing", "LightGBM", "AutoETS", "Chronos-2")
+CORRELATIONS = (0.0, 0.3, 0.6, 0.9)  # between the periods of a peer that forecasts each alone
 
 
-def car_parts():
-    return pd.read_csv(public("carparts_monthly_wide.csv"), index_col=0, parse_dates=True, date_format="%Y-%m"), {}
+def orders(paths):
+    """Spans x levels x series, from paths x periods x series. A newsvendor's order is a quantile."""
+    return np.array([np.quantile(x, LEVELS, axis=0, method="inverted_cdf") for x in (paths[:, 0], paths.sum(axis=1))])
 
 
-def model_orders(past, features, refine):
-    """A newsvendor's order is a quantile of the predictive, so no program is needed."""
-    posterior = bp.fit(bp.demand_model(past, features=features))
-    predictive = (posterior.refine() if refine else posterior).predictive(["demand"])
-    demand = predictive.at(predictive.points(2048, np.random.default_rng(0), centred=True))["demand"]
-    return np.quantile(demand, LEVELS, axis=0, method="inverted_cdf")
-
-
-def smoothing_orders(past, features):
-    season = 7 if (past.index[1] - past.index[0]).days == 1 else 12
-    return np.quantile(smoothing(past.to_numpy(), 1, season)[:, 0], LEVELS, axis=0)
-
-
-def lightgbm_orders(past, features):
-    """One quantile regression for all series, on lags, rolling means, the calendar and the features."""
-    import lightgbm
-
-    table = past.reindex(
-        past.index.append(
-            pd.DatetimeIndex([past.index[-1] + pd.tseries.frequencies.to_offset(pd.infer_freq(past.index))])
-        )
+def model_orders(case, origin, refine=True, n=2048, **options):
+    table = case.load()
+    model = bp.demand_model(
+        table.sales.iloc[case.past(origin)], HORIZON, table.features, prices=table.prices, **options
     )
-    before, daily = table.shift(1), (past.index[1] - past.index[0]).days == 1
-    columns = [before.shift(lag) for lag in (0, 1, 2, 6)] + [
-        before.rolling(n, min_periods=1).mean() for n in (3, 7, 14)
-    ]
-    columns += [
-        before.expanding().mean(),
-        before.expanding().std(),
-        before.expanding().max(),
-        (before == 0).rolling(6, min_periods=1).mean(),
-    ]
-    dated = [
-        table.index.day_of_week if daily else table.index.month,
-        *(feature.reindex(table.index) for feature in features.values()),
-    ]
-    x = np.stack(
-        [*(c.to_numpy() for c in columns), *(np.broadcast_to(np.asarray(d)[:, None], table.shape) for d in dated)],
-        axis=-1,
-    )
-    y = table.to_numpy()
-    known = np.isfinite(y) & np.isfinite(x[..., 7])
-    options = {
-        "objective": "quantile",
-        "learning_rate": 0.05,
-        "num_leaves": 15,
-        "min_data_in_leaf": 10 if daily else 50,
-        "verbose": -1,
-        "num_threads": 1,
-    }
-    return np.array(
-        [
-            lightgbm.train({**options, "alpha": a}, lightgbm.Dataset(x[known], y[known]), 200).predict(x[-1]).clip(0)
-            for a in LEVELS
-        ]
-    )
+    posterior = bp.fit(model)
+    predictive = (posterior.refine() if refine else posterior).predictive(["demand_by_period"])
+    return orders(predictive.at(predictive.points(n, np.random.default_rng(0), centred=True))["demand_by_period"])
 
 
-def costs(orders, sales, features, window, origins, pool):
-    """Origins x shortage costs, summed over the series."""
-    found = np.array(list(pool.map(partial(orders, features=features), [sales.iloc[t - window : t] for t in origins])))
-    miss = sales.to_numpy()[origins, None, :] - found
-    return np.nansum(np.maximum(-miss, SHORTAGES[:, None] * miss), axis=2)
+def joined(quantiles, correlation):
+    """Orders from quantiles x periods x series, whose periods a Gaussian copula joins."""
+    scores = ndtri(uniforms(1000, HORIZON + 1, np.random.default_rng(0), centred=True))
+    levels = ndtr(np.sqrt(correlation) * scores[:, :1] + np.sqrt(1 - correlation) * scores[:, 1:])
+    quantiles = np.sort(quantiles, axis=0).clip(0)
+    paths = [[np.interp(u, forecasters.QUANTILES, q) for q in quantiles[:, t].T] for t, u in enumerate(levels.T)]
+    found = orders(np.transpose(paths, (2, 0, 1)))
+    found[0] = quantiles[np.searchsorted(forecasters.QUANTILES, LEVELS.round(2)), 0]
+    return found
 
 
-def retail(name, data, window, origins, pool, refine):
-    sales, features = data
-    origins = [t for t in origins if sales.iloc[t].notna().any()]
-    ours = costs(partial(model_orders, refine=refine), sales, features, window, origins, pool)
-    cells = []
-    for rival in (smoothing_orders, lightgbm_orders):
-        key = f"{name}-{rival.__name__}-{origins[0]}-{len(origins)}-{sales.shape[1]}"
-        theirs = cached(key, partial(costs, rival, sales, features, window, origins, pool))
-        change, error = (
-            100 * (ours - theirs).mean(0) / theirs.mean(0),
-            100 * paired_stderr(pd.DataFrame(ours - theirs)) / theirs.mean(0),
-        )
-        cells.append(" / ".join(f"{c:+.1f}% ± {e:.1f}" for c, e in zip(change, error)))
-    print(f"| {name} | {len(origins)} | {' | '.join(cells)} |", flush=True)
+def costs(case, origins, ordered):
+    """Origins x (span, shortage), summed over the series that have some history. Counts get whole orders."""
+    sales = case.load().sales.to_numpy()
+    actual = np.array([[sales[t], sales[t : t + HORIZON].sum(axis=0)] for t in origins])[:, :, None]
+    is_listed = np.array([np.isfinite(sales[case.past(t)]).any(axis=0) for t in origins])[:, None, None]
+    ordered = np.clip(ordered if (np.nan_to_num(sales) % 1).any() else np.rint(ordered), 0, None)
+    miss = np.where(is_listed, actual - ordered, np.nan)
+    return np.nansum(np.maximum(-miss, SHORTAGES[:, None] * miss), axis=3).reshape(len(origins), -1)
+
+
+def peer_costs(peer, case, origins):
+    table = case.load()
+    if peer == "Smoothing":
+        pasts = (table.sales.to_numpy()[case.past(t)] for t in origins)
+        return costs(case, origins, [orders(smoothing(past, HORIZON, table.season)) for past in pasts])
+    found = forecasters.forecasts(peer, case, origins)
+    if peer == "LightGBM":
+        return costs(case, origins, found)
+    # The peer gets the correlation that was best in hindsight.
+    tried = np.array([costs(case, origins, [joined(q, correlation) for q in found]) for correlation in CORRELATIONS])
+    return np.column_stack([each[each.sum(axis=1).argmin()] for each in tried.transpose(2, 0, 1)])
+
+
+def retail(tuning):
+    changes, errors = np.zeros((2, len(CASES), len(PEERS), 4))
+    for i, case in enumerate(CASES):
+        origins = case.origins(tuning)[:: 3 if tuning else 1]
+        ours = costs(case, origins, [model_orders(case, origin) for origin in origins])
+        for j, peer in enumerate(PEERS):
+            theirs = peer_costs(peer, case, origins)
+            overlap = (HORIZON - 1) // int(np.diff(origins).min())
+            changes[i, j] = ours.sum(axis=0) / theirs.sum(axis=0) - 1
+            errors[i, j] = paired_stderr(pd.DataFrame(ours - theirs), overlap) / theirs.mean(axis=0)
+    for title, cells in (("One period ahead", slice(0, 2)), (f"Summed over {HORIZON}", slice(2, 4))):
+        print(f"\n{title}\n\n| Table, history | {' | '.join(PEERS)} |\n|{' --- |' * (len(PEERS) + 1)}")
+        for case, change, error in zip(CASES, 100 * changes[..., cells], 100 * errors[..., cells]):
+            row = (" / ".join(f"{c:+.0f}% ± {e:.0f}" for c, e in zip(*pair)) for pair in zip(change, error))
+            print(f"| {case.name} | {' | '.join(row)} |")
+        print(f"| Geometric mean | {_means(changes[..., cells])} |")
+    print(f"\nOver both: {_means(changes)}")
+    for j, peer in enumerate(PEERS):
+        print(f"{peer}: {np.sum(changes[:, j] > 0.02)} cells over 2% dearer; the worst by {changes[:, j].max():+.1%}")
+
+
+def _means(changes):
+    return " | ".join(f"{mean:+.1%}" for mean in np.expm1(np.log1p(changes).mean(axis=(0, 2))))
 
 
 def bank_day(past):
@@ -125,14 +108,14 @@ def bank_day(past):
     )
 
 
-def bank(origins, pool):
+def bank(origins):
     """Staffing answers 80% of calls in 20 s, at 2 minutes a call; a half hour is met if its real calls allowed that."""
     long = pd.read_csv(public("bank_calls_5min.csv"), parse_dates=["date"])
     calls = long.pivot(index="date", columns="time", values="calls").iloc[:, :168]
     calls = calls.T.groupby(calls.columns[np.arange(168) // 6 * 6]).sum().T
     # A row of NaN tells the model of a closed day between the history and the origin.
     pasts = [calls.iloc[t - 20 : t].reindex(pd.bdate_range(calls.index[t - 20], calls.index[t])[:-1]) for t in origins]
-    halves, totals, quantiles, means = map(np.array, zip(*pool.map(bank_day, pasts)))
+    halves, totals, quantiles, means = map(np.array, zip(*map(bank_day, pasts)))
     actual = calls.to_numpy()[origins]
     inside = ((halves[:, 0] <= actual) & (actual <= halves[:, 1])).mean(axis=1)
     total_inside = (totals[:, 0] <= actual.sum(axis=1)) & (actual.sum(axis=1) <= totals[:, 1])
@@ -171,35 +154,13 @@ def bank(origins, pool):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=["yaz", "parts", "bank"])
-    parser.add_argument(
-        "--tuning", action="store_true", help="the earlier origins, and q in place of the exact posterior"
-    )
+    parser.add_argument("sets", nargs="*", default=["sales", "bank"])
+    parser.add_argument("--tuning", action="store_true", help="the earlier origins")
     arguments = parser.parse_args()
-    early = arguments.tuning
-    print("| Data, history | Origins | Against smoothing | Against LightGBM |\n| --- | --- | --- | --- |")
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        for window in (28, 182) if "yaz" in arguments.sets else ():
-            retail(
-                f"YAZ, {window} days",
-                yaz(),
-                window,
-                range(182, 460, 2) if early else range(460, 765, 2),
-                pool,
-                not early,
-            )
-        if "parts" in arguments.sets:
-            sales, features = car_parts()
-            retail(
-                "Car parts, 24 months",
-                (sales.iloc[:, ::3] if early else sales, features),
-                24,
-                range(24, 38) if early else range(38, 51),
-                pool,
-                not early,
-            )
-        if "bank" in arguments.sets:
-            bank(list(range(20, 70) if early else range(70, 164)), pool)
+    if "sales" in arguments.sets:
+        retail(arguments.tuning)
+    if "bank" in arguments.sets:
+        bank(list(range(20, 70) if arguments.tuning else range(70, 164)))
 
 
 if __name__ == "__main__":

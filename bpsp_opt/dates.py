@@ -102,8 +102,10 @@ def _are_years(names: set[str], numbers: set[str], rows: int) -> bool:
     """Years follow one another, and have several names each. Days would run from 1 to 28 and beyond."""
     values = sorted(int(number) for number in numbers)
     is_run = np.sum(np.diff(values) > 1) <= (values[-1] == 99)  # a century may turn
-    are_days = (values[0] == 1 and values[-1] <= 31 and (len(values) == 1 or len(values) >= 28)) or rows < 2 * len(values)
-    return is_run and not are_days and (len(names) > len(values) or len(names) == 12)
+    are_days = (values[0] == 1 and values[-1] <= 31 and (len(values) == 1 or len(values) >= 28)) or rows < 2 * len(
+        values
+    )
+    return bool(is_run) and not are_days and (len(names) > len(values) or len(names) == 12)
 
 
 def _parsed(text: Any, owner: str) -> Any:

@@ -117,8 +117,8 @@ class History:
             # The gap before the first stamp is unknown. It is that of the same period in the next cycle.
             before = gaps[2] if isinstance(calendar, Fiscal) else calendar.days
             forward, backward = gaps[: len(stamps)], np.append(before, gaps)[: len(stamps)]
-            at_ends = calendar.stamps_ends
-            if at_ends is None:
+            at_ends = bool(calendar.stamps_ends)
+            if calendar.stamps_ends is None:
                 at_ends = self._roughness(backward) < self._roughness(forward)
             lengths = backward if at_ends else forward
         return stamps + pd.to_timedelta((lengths - 1) // 2 * (-1 if at_ends else 1), "D"), lengths

@@ -31,7 +31,9 @@ def refuse_if_long(table: pd.DataFrame, owner: str) -> None:
         return
     date = f"date={table.columns[dates[0]]!r}" if dates else None
     if not is_long:
-        raise DataError(f"{owner} has its dates in a column, but dates belong in the index: bp.tidy_history(table, {date}).")
+        raise DataError(
+            f"{owner} has its dates in a column, but dates belong in the index: bp.tidy_history(table, {date})."
+        )
     names = [table.columns[j] for j in text if j not in dates]
     series = f"series={names[0] if len(names) == 1 else names!r}" if names else "series=..."
     raise DataError(
@@ -100,7 +102,9 @@ def _series(keys: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
     """Each row's series, and the series in order."""
     for name, column in keys.items():
         if column.isna().any():
-            raise DataError(f"The table has a row with no {name!r}, on {column.index[column.isna()][0]}. Fill or drop it.")
+            raise DataError(
+                f"The table has a row with no {name!r}, on {column.index[column.isna()][0]}. Fill or drop it."
+            )
         if totals := [label for label in column.unique() if TOTAL.fullmatch(str(label))]:
             raise DataError(f"The table has totals rows, whose {name!r} is {totals[0]!r}. Drop them.")
         _refuse_two_spellings(name, column.unique())

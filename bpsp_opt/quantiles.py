@@ -62,7 +62,7 @@ def _past_scores(history: Any, series: pd.Index) -> Floats:
         raise DataError(f"`history` has {len(values)} periods, too few to show how series move together. Leave it out.")
     scores = ndtri(values.rank() / (values.count() + 1))
     scores = (scores - scores.mean()).fillna(0).to_numpy()
-    return np.linalg.qr(np.nan_to_num(scores / np.linalg.norm(scores, axis=0)), mode="r")
+    return np.asarray(np.linalg.qr(np.nan_to_num(scores / np.linalg.norm(scores, axis=0)), mode="r"))
 
 
 def interpolated(levels: Floats, values: Floats, scores: Floats) -> Floats:

@@ -4,6 +4,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import bpsp_opt as bp
 from bpsp_opt.sampling import generator, uniforms
@@ -73,3 +74,42 @@ def test_from_xarray_stacks_chains_wherever_they_are():
     scenarios = bp.Scenarios.from_xarray(data)
     np.testing.assert_array_equal(scenarios["d"], values.T.reshape(12, 2))
     assert list(scenarios.labels["d"][0]) == ["x", "y"]
+
+
+LEVELS = [0.05, 0.3, 0.5, 0.9]
+QUANTILES = pd.DataFrame({"a": stats.norm.ppf(LEVELS, 100, 10), "b": [0, 0, 1, 6], "c": [-5, -1, 0, 2]}, LEVELS)
+
+
+def test_quantiles_are_reproduced_and_their_tails_run_on():
+    scenarios = bp.Scenarios.from_quantiles("d", QUANTILES.iloc[::-1].rename(index=str), n=4000)
+    np.testing.assert_allclose(np.quantile(scenarios["d"], LEVELS, axis=0), QUANTILES, atol=0.02)
+    assert np.quantile(scenarios["d"][:, 0], 0.99) == pytest.approx(stats.norm.ppf(0.99, 100, 10), rel=0.002)
+    assert scenarios["d"][:, 1].min() == 0 and list(scenarios.labels["d"][0]) == list("abc")
+    assert np.abs(np.corrcoef(scenarios["d"].T) - np.eye(3)).max() < 0.06
+    bounded = bp.Scenarios.from_quantiles("d", pd.Series([2, 9, 3], [0, 0.5, 1]))["d"]
+    assert bounded.shape == (1024,) and (bounded.min(), bounded.max()) == (2, 9)
+
+
+def test_series_move_together_as_in_their_history():
+    correlation = np.array([[1, 0.8, -0.5], [0.8, 1, -0.4], [-0.5, -0.4, 1]])
+    history = pd.DataFrame(np.exp(np.random.default_rng(0).multivariate_normal(np.zeros(3), correlation, 500)))
+    table = pd.DataFrame({k: QUANTILES["a"] for k in range(3)})
+    drawn = bp.Scenarios.from_quantiles("d", table, 4096, history.iloc[:, ::-1])["d"]
+    np.testing.assert_allclose(stats.spearmanr(drawn)[0], history.corr("spearman"), atol=0.05)
+    np.testing.assert_allclose(np.quantile(drawn, LEVELS, axis=0), table, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "words"),
+    [
+        (QUANTILES.T, {}, "Transpose"),
+        (QUANTILES.set_axis([5, 30, 50, 90]), {}, "between 0 and 1"),
+        (QUANTILES[:1], {}, "two or more"),
+        (QUANTILES.replace(6, np.nan), {}, "finite"),
+        (QUANTILES, {"history": QUANTILES[["a"]]}, "one column for each"),
+        (QUANTILES, {"n": 10**9}, "limit"),
+    ],
+)
+def test_quantiles_that_cannot_be_read(table, options, words):
+    with pytest.raises(bp.DataError, match=words):
+        bp.Scenarios.from_quantiles("d", table, **options)

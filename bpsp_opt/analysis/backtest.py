@@ -159,7 +159,7 @@ def backtest(
     starts = _starts(kept, table, origins, horizon)
     reach = len(table) if window is None else whole_number("window", window)
     tasks = [(table.iloc[max(0, start - reach) : start], table.iloc[start : start + horizon]) for start in starts]
-    known = {"features": features, "stockouts": stockouts, "prices": prices, "attributes": attributes}
+    known: dict[str, Any] = {"features": features, "stockouts": stockouts, "prices": prices, "attributes": attributes}
     model = model or partial(demand_model, horizon=horizon, **known)
     plan = _Plan(problem, model, baselines, actual, horizon, season, {"method": method, **options})
     answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))

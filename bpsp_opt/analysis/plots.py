@@ -87,7 +87,7 @@ def components(source: Model | Posterior, series: Any = None, axes: Any = None) 
     The horizon is shaded. `bp.demand.components` has the numbers.
     """
     table = demand.components(source, series)
-    horizon = getattr(source, "model", source)["demand_by_period"].shape[0]
+    horizon = (source.model if isinstance(source, Posterior) else source)["demand_by_period"].shape[0]
     names = ("forecast", "level", "season", "price", "features")
     axes, shown = _new_axes(rows=len(names)) if axes is None else axes, table.iloc[-max(120, 5 * horizon) :]
     for ax, name in zip(axes, names):

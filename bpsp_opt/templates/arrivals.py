@@ -100,10 +100,11 @@ def _take_out_closures(kept: History, calls: Floats) -> tuple[pd.Index, Mask]:
         past = weekdays[: len(calls)]
         # An hour that is left blank on a day with calls is read as one of zeros.
         filled = np.where(np.isnan(closures.totals(calls)), np.nan, np.nan_to_num(calls))
-        shut_days, shut_hours = (closures.chance_open(x, weekdays) < 1 for x in (closures.totals(calls), filled))
-        by_weekday = shut_days | shut_hours | _never_called(filled, past, weekdays.max() + 1)
-        calls[by_weekday[past] & (calls == 0)] = np.nan
-        is_shut = by_weekday[weekdays[len(calls) :]]
+        unused = _never_called(filled, past, weekdays.max() + 1)
+        found = [closures.shut_weekdays(x, weekdays) for x in (closures.totals(calls), filled)]
+        for cells, chance in [*found, (unused[past], 1.0 - unused)]:
+            calls[cells & (calls == 0)] = np.nan
+            is_shut |= chance[weekdays[len(calls) :]] < 0.5
     calls[closures.closed_periods(calls)] = np.nan
     calls[(calls == 0) & (_expected(calls) > BUSY)] = np.nan  # a day that closed early
     first = int(is_shut.all(axis=1).argmin())

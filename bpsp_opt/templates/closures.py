@@ -11,7 +11,10 @@ from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 
 SELDOM = 0.2  # the largest share of its occasions on which a shut phase has sold
 EXCEPTIONS = 0.05, 2.0  # a beta prior on how often a shut phase sells after all
-WEEKLY_DOUBT, YEARLY_DOUBT = 0.5, 3.0  # prior log odds against shut weekdays, and against an off season
+DOUBT = 0.5  # prior log odds against a series being shut in any phase
+REOPENED = 2  # sales in a row after which a shut phase is open again
+LATELY, LATE_DOUBT = 42, 2.0  # days in which a new closure may show, and further log odds against one
+SERIES_NATS = 3.0  # the most that one series can say for a closure, as it may just have stopped selling
 CLOSURE_NATS = 7.0  # how unlikely a period with no sale in any series must be, to count as closed
 
 
@@ -28,8 +31,10 @@ def _run_evidence(sold: Mask, seen: Mask) -> Floats:
 
 
 @quietly
-def chance_open(values: Floats, phases: Ints, doubt: float = WEEKLY_DOUBT, merged: bool = False) -> Floats:
-    """Phases x series: the chance of selling in a phase in which the series is shut, and 1 in any other.
+def shut_phases(
+    values: Floats, phases: Ints, doubt: float | Floats = DOUBT, merged: bool = False
+) -> tuple[Mask, Floats]:
+    """Phases x series: whether the series has been shut in that phase, and its chance of being open next time.
 
     `phases` numbers each row's place in a cycle, and may run on past the rows. `doubt` is the prior log odds against
     any phase being shut. If `merged`, neighbouring rows of one phase are one occasion.
@@ -42,26 +47,39 @@ def chance_open(values: Floats, phases: Ints, doubt: float = WEEKLY_DOUBT, merge
     by_phase = (np.arange(count)[:, None] == phases).astype(np.float32)
     sales, occasions = by_phase @ sold, by_phase @ seen
     is_shut = (sales <= SELDOM * occasions) & (occasions > 0)
-    chance = np.ones(is_shut.shape)
+    exceptions, tries = (np.sum(x * is_shut, axis=0, dtype=float) for x in (sales, occasions))
 
-    some = np.flatnonzero(is_shut.any(axis=0) & (~is_shut & (occasions > 0)).any(axis=0))
-    sold, seen, sales, occasions, is_shut = (x[:, some] for x in (sold, seen, sales, occasions, is_shut))
-    a, b = EXCEPTIONS
-    sales, shut_occasions = (np.sum(x * is_shut, axis=0, dtype=float) for x in (sales, occasions))
-    pattern = _run_evidence(is_shut, occasions > 0)  # the price of choosing just these phases
-    exceptions = betaln(sales + a, shut_occasions - sales + b) - betaln(a, b)
-    cyclic = pattern + exceptions + _run_evidence(sold, seen & ~is_shut[phases])
-    is_cyclic = cyclic - _run_evidence(sold, seen) > doubt
-    chance[:, some] = np.where(is_shut & is_cyclic, sales / np.maximum(shut_occasions, 1), 1.0)
-    return chance
+    some = is_shut.any(axis=0) & (~is_shut & (occasions > 0)).any(axis=0)
+    (a, b), gain = EXCEPTIONS, np.full(len(some), -np.inf)
+    gain[some] = (
+        _run_evidence(is_shut[:, some], occasions[:, some] > 0)  # the price of choosing just these phases
+        + (betaln(exceptions + a, tries - exceptions + b) - betaln(a, b))[some]
+        + _run_evidence(sold[:, some], (seen & ~is_shut[phases])[:, some])
+        - _run_evidence(sold[:, some], seen[:, some])
+    )
+    is_shut &= gain > doubt
+    latest = by_phase * (np.cumsum(by_phase[:, ::-1], axis=1)[:, ::-1] <= REOPENED)
+    return is_shut, np.where(is_shut & (latest @ sold < REOPENED), exceptions / tries, 1.0)
+
+
+def shut_weekdays(values: Floats, weekdays: Ints) -> tuple[Mask, Floats]:
+    """The cells on a shut weekday, and weekdays x series: the chance of being open. It may have shut only lately."""
+    past, first = weekdays[: len(values)], max(len(values) - LATELY, 0)
+    is_shut, chance = shut_phases(values, weekdays)
+    cells = is_shut[past]
+    if first:
+        is_shut, lately = shut_phases(values[first:], weekdays[first:], DOUBT + LATE_DOUBT)
+        cells[first:] |= is_shut[past[first:]]
+        chance = np.minimum(chance, lately)
+    return cells, chance
 
 
 @quietly
 def closed_periods(values: Floats) -> Mask:
-    """The rows in which nothing sold, where the series' own shares of zeros make that no accident."""
-    is_zero, seen = values == 0, ~np.isnan(values)
-    surprise = -np.log((is_zero.sum(axis=0) + 0.5) / (seen.sum(axis=0) + 1))
-    return ~(values > 0).any(axis=1) & (is_zero @ surprise > CLOSURE_NATS)
+    """The rows in which nothing sold, where the series' shares of zeros in other rows make that no accident."""
+    is_zero, is_open = values == 0, (values > 0).any(axis=1)
+    shares = (is_zero[is_open].sum(axis=0) + 1) / (np.sum(~np.isnan(values[is_open]), axis=0) + 1)
+    return ~is_open & (is_zero @ np.minimum(-np.log(shares), SERIES_NATS) > CLOSURE_NATS)
 
 
 def totals(values: Floats) -> Floats:

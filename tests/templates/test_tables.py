@@ -135,7 +135,9 @@ def test_transactions_add_up_and_days_without_any_are_zero(seed, as_text):
     rng, rows = np.random.default_rng(seed), LONG.loc[LONG.index.repeat(LONG["units"])].assign(units=1)
     rows["day"] += pd.to_timedelta(rng.integers(8 * 60, 20 * 60, len(rows)), "min")
     rows = rows.assign(day=rows["day"].astype(str)) if as_text else rows
-    pd.testing.assert_frame_equal(bp.tidy_history(rows.sample(frac=1, random_state=seed), **NAMES), bp.tidy_history(WIDE))
+    pd.testing.assert_frame_equal(
+        bp.tidy_history(rows.sample(frac=1, random_state=seed), **NAMES), bp.tidy_history(WIDE)
+    )
 
 
 @pytest.mark.parametrize(

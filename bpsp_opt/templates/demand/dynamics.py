@@ -34,7 +34,12 @@ class Level:
     def __post_init__(self) -> None:
         for name in ("drifts", "swings"):
             sds = np.asarray(getattr(self, name))
-            if sds.ndim != 1 or not len(sds) or sds.dtype.kind not in "iuf" or not (np.isfinite(sds) & (sds >= 0)).all():
+            if (
+                sds.ndim != 1
+                or not len(sds)
+                or sds.dtype.kind not in "iuf"
+                or not (np.isfinite(sds) & (sds >= 0)).all()
+            ):
                 raise ModelError(f"Level's {name} must be a sequence of numbers, zero or more; not {sds}.")
         number_between("Level's persistence", self.persistence, 0, 1)
         number_between("Level's memory", self.memory, 1, np.inf)

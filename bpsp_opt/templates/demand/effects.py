@@ -10,7 +10,6 @@ from bpsp_opt.arrays import Floats, quietly
 from bpsp_opt.calendars import YEAR
 from bpsp_opt.errors import ModelError, number_between
 from bpsp_opt.templates.demand.sales import Sales, without_extremes
-from bpsp_opt.templates.demand.trackers import K
 
 NEARLY_A_YEAR = 0.9  # the years of history from which a yearly season is looked for
 KINDS = ("level", "season", "price", "features")
@@ -83,7 +82,7 @@ class Yearly(Effect):
     own_sd: float = 0.06
 
     def terms(self, sales: Sales) -> list[Term]:
-        if sales.years < K['ya'] or sales.days > YEAR / 2:
+        if sales.years < NEARLY_A_YEAR or sales.days > YEAR / 2:
             return []
         phase, most = sales.middles.day_of_year.to_numpy() / YEAR, round(YEAR / sales.days) // 2
         bands = [range(low, min(high, most) + 1) for low, high in ((1, 1), (2, 3), (4, 6)) if low <= most]
@@ -129,16 +128,20 @@ class Peaks(Effect):
             total = pd.DataFrame(without_extremes(values)).mean(axis=1).to_numpy()
             found.append((_standing_out(total[:, None] * len(sales.series), stride), self.mean))
         years = [YEAR, 364] if sales.days == 1 else [YEAR]  # some feasts keep their date, and some their weekday
+        echoes = [(peaks, year, mean / len(years)) for year in years for peaks, mean in found]
+        echoes.append((_plateaus(values, stride), YEAR, 0.0))
         return [
-            Term("peaks", "season", _in_other_years(peaks, sales, year)[:, None], mean / len(years), self.sd, self.own_sd)
-            for year in years
-            for peaks, mean in found
+            Term("peaks", "season", _in_other_years(peaks, sales, year)[:, None], mean, self.sd, self.own_sd)
+            for peaks, year, mean in echoes
         ]
 
 
 @quietly
 def _standing_out(values: Floats, stride: int, reach: int = 3, largest: float = 3.0) -> Floats:
-    """The log ratio of each value to its neighbours' median, kept only as far as it is more than noise."""
+    """The log ratio of each value to its neighbours' median, kept only as far as it is more than noise.
+
+    A ratio beyond `largest` is taken for a mistake.
+    """
     padded = np.pad(np.where(values > 0, values, np.nan), [(reach * stride,) * 2, (0, 0)], constant_values=np.nan)
     around = np.sort([padded[k * stride :][: len(values)] for k in range(2 * reach + 1) if k != reach], axis=0)
     count = np.sum(~np.isnan(around), axis=0, keepdims=True)
@@ -148,9 +151,16 @@ def _standing_out(values: Floats, stride: int, reach: int = 3, largest: float = 
     return np.where(np.abs(ratios) > largest, 0, ratios**3 / (ratios**2 + 4 * noise))
 
 
+def _plateaus(values: Floats, stride: int) -> Floats:
+    """Stretches far from a series' median, as log ratios to it. Their edges are too sharp for waves."""
+    logs = pd.DataFrame(np.log(np.where(values > 0, values, np.nan)))
+    ratios = (logs.rolling(2 * stride + 1, center=True, min_periods=stride).median() - logs.median()).to_numpy()
+    return ratios**3 / (ratios**2 + 1)
+
+
 def _in_other_years(peaks: Floats, sales: Sales, year: float) -> Floats:
     """For each date, the mean of the peaks a whole number of years away."""
-    past, total, count = sales.middles[: sales.periods], 0.0, 0.0
+    past, total, count = sales.middles[: sales.periods], *np.zeros((2, len(sales.dates), peaks.shape[1]))
     for shift in range(-int(sales.years), int(sales.years + sales.horizon * sales.days / YEAR) + 1):
         if shift:
             then = sales.middles - (pd.DateOffset(years=shift) if year == YEAR else pd.Timedelta(days=year * shift))
@@ -234,7 +244,9 @@ def checked_terms(effects: list[Effect], sales: Sales) -> list[Term]:
     """All parts' terms, with values as dates x regressors x series (or x 1)."""
     found = []
     for term in (term for effect in effects for term in effect.terms(sales)):
-        values = np.atleast_3d(np.reshape(term.values, (len(term.values), -1)) if np.ndim(term.values) < 3 else term.values)
+        values = np.atleast_3d(
+            np.reshape(term.values, (len(term.values), -1)) if np.ndim(term.values) < 3 else term.values
+        )
         if len(values) != len(sales.dates) or values.shape[2] not in (1, len(sales.series)):
             raise ModelError(
                 f"The term {term.name!r} has shape {np.shape(term.values)}. Give it a row for each of the "

@@ -1,7 +1,7 @@
 """One pass through the history, period by period and all series at once.
 
-Each value has four accounts: an ordinary sale, a lull, an outlier, or a second value at a new level. The
-trackers learn from it as far as it was ordinary.
+Each value has four accounts, as in Harrison and Stevens' multi-process model: an ordinary sale, a lull, an outlier,
+or a second value at a new level. The trackers learn from it as far as it was ordinary.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,13 @@ from scipy.special import gammaincc, gammaln
 
 from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.templates.demand.regression import Misses
-from bpsp_opt.templates.demand.trackers import TINY, K, Levels, Pauses, Scatter, noise_variance
+from bpsp_opt.templates.demand.sales import Sales
+from bpsp_opt.templates.demand.trackers import TINY, Levels, Pauses, Scatter, noise_variance
+
+LARGEST_SCALE = 0.5  # of drifts and swings, as a relative variance
+OUTLIER_SQUARE = 9.0  # an outlier raises the noise as an error of three sds would
+KURTOSIS = 1.5  # half the excess kurtosis per unit of relative variance: between a Poisson's and a gamma's
+EDGE_DAYS = 35  # how much earlier than usual a season may end
 
 
 @dataclass
@@ -44,24 +50,39 @@ def _beyond(least: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
     return chance, mean, np.clip(spread, 0, variance)
 
 
+def _for_effects(error: Floats, variance: Floats, ordinary: Floats, unknown: Floats) -> tuple[Floats, Floats]:
+    """An error and its precision. A doubtful one is taken on the log scale, and counts less the larger it is."""
+    reach = 1 + 3 * np.sqrt(variance)
+    tamed = reach * np.log1p(error / reach)
+    precision = ordinary / variance + (1 - ordinary) / np.maximum(4 * variance, tamed**2)
+    known = np.maximum(1 - unknown, 0.05)
+    return (ordinary * error + (1 - ordinary) * tamed) / known, precision * known
+
+
 class Filter:
+    """The three trackers, and the search for steps."""
+
     def __init__(self, levels: Levels, scatter: Scatter, pauses: Pauses) -> None:
         self.levels, self.scatter, self.pauses = levels, scatter, pauses
         # The level that a surprising value suggests, and the chance that the next value confirms it.
         self.rival, self.doubt = levels.now[0].copy(), np.zeros(len(scatter.usual))
+        # Before its first sale a level is vague, so a zero is judged by what the series went on to sell.
+        typical = scatter.typical
+        self.early_zero = _probability(0 * typical, typical, dispersion(typical, self.noise(typical)))
 
     def noise(self, mean: Floats) -> Floats:
         return noise_variance(mean, self.scatter.ratio, self.scatter.typical, self.scatter.part.power)
 
     def scale(self, level: Floats) -> Floats:
         """The variance of which drifts and swings are multiples. A slow series' noise would be too large for that."""
-        return 1 / (1 / self.noise(level) + K["cap"])
+        return 1 / (1 / self.noise(level) + 1 / LARGEST_SCALE)
 
-    def run(self, values: Floats, censored: Mask, factors: Floats, off_season: Mask) -> Errors:
-        found = np.empty((7, *values.shape))
-        for t, row in enumerate(values):
-            found[:, t] = self.observe(row, censored[t], factors[t])
-            self.pauses.chance[off_season[t]] = 0  # a new season starts afresh
+    def run(self, sales: Sales, factors: Floats) -> Errors:
+        found = np.empty((7, *sales.values.shape))
+        for t, row in enumerate(sales.values):
+            found[:, t] = self.observe(row, sales.censored[t], factors[t])
+            # A few zeros before an off season were its early start, and say nothing of the next season.
+            self.pauses.chance[sales.off_season[t] & ((self.pauses.length - 1) * sales.days < EDGE_DAYS)] = 0
         return Errors(found[0], found[1], found[2], Misses(*found[3:]))
 
     def observe(self, row: Floats, censored: Mask, factor: Floats) -> tuple[Floats, ...]:
@@ -81,7 +102,7 @@ class Filter:
             unknown[censored] = spread / variance[censored]
 
         lull = self.pauses.forecast()
-        selling = self.pauses.update(seen, sold, likelihood + TINY)
+        selling = self.pauses.update(seen, sold, np.where(self.pauses.has_sold, likelihood, self.early_zero) + TINY)
         ordinary, stepped = self._accounts(value, factor, noise, likelihood, wild, sold)
         trust = selling * ordinary
         error = value / mean - 1
@@ -90,18 +111,13 @@ class Filter:
         self.levels.score(value / factor, shape / factor, trust * factor, seen)
         gains = self.levels.update(value / factor, noise, trust, trust * (1 - unknown))
         # A skewed error says less about the variance, and an outlier counts only as a large error.
-        counted = ordinary * (square + unknown) + (1 - ordinary) * np.minimum(square, K["nclip"])
-        self.scatter.update(counted, selling * ~stepped / (1 + K["kurt"] * variance), seen)
+        counted = ordinary * (square + unknown) + (1 - ordinary) * np.minimum(square, OUTLIER_SQUARE)
+        self.scatter.update(counted, selling * ~stepped / (1 + KURTOSIS * variance), seen)
         self._consider_steps(value / factor, level, factor, sold * (1 - ordinary), stepped, seen)
         self.levels.advance(self.scale(level) * self.pauses.has_sold)
 
-        # For the effects, a doubtful error is taken on the log scale, and counts less the larger it is.
-        reach = 1 + 3 * np.sqrt(variance)
-        tamed = reach * np.log1p(error / reach)
-        weight = ordinary + (1 - ordinary) * ~stepped * np.minimum(1, 4 * variance / (tamed**2 + TINY)) / 4
-        known = np.maximum(1 - unknown, 0.05)
-        relative = (ordinary * error + (1 - ordinary) * tamed) / known
-        return mean, variance, lull, relative, selling * weight * known / variance, *(np.maximum(g, stepped) for g in gains)
+        relative, weight = _for_effects(error, variance, ordinary, unknown)
+        return mean, variance, lull, relative, selling * ~stepped * weight, *(np.maximum(g, stepped) for g in gains)
 
     def _accounts(
         self, value: Floats, factor: Floats, noise: Floats, likelihood: Floats, wild: Floats, sold: Mask
@@ -110,7 +126,7 @@ class Filter:
         ordinary, step = (1 - self.doubt) * likelihood + 1e-300, np.zeros(len(value))
         if (doubtful := sold & (self.doubt > 1e-3)).any():
             mean = self.rival * factor
-            shape = dispersion(mean, 2.5 * self.noise(mean))
+            shape = dispersion(mean, 2.5 * self.noise(mean))  # two values' noise, and a little drift
             step[doubtful] = self.doubt[doubtful] * _probability(value[doubtful], mean[doubtful], shape[doubtful])
         total = ordinary + step + self.scatter.part.outliers * wild * sold
         return np.where(sold, ordinary / total, 1.0), step > total / 2

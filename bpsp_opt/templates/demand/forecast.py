@@ -17,8 +17,9 @@ from bpsp_opt.templates.demand.outcomes import Selling, Sold
 from bpsp_opt.templates.demand.sales import Sales
 from bpsp_opt.templates.demand.starts import LARGEST_LOG_VARIANCE
 from bpsp_opt.templates.demand.together import Together
-from bpsp_opt.templates.demand.trackers import K, noise_variance
+from bpsp_opt.templates.demand.trackers import noise_variance
 
+LEAST_NOISE_DOUBT, MOST_NOISE_DOUBT = 0.05, 0.5  # variances of the log of the noise, which moves with time
 CHECKED_CELLS = 5000  # enough for a check to have power
 
 
@@ -32,7 +33,7 @@ class Forecast:
     def __init__(self, model: Model, sales: Sales, learnt: Learnt) -> None:
         self.model, self.sales, self.learnt = model, sales, learnt
         levels = learnt.filter.levels
-        self.fading = levels.part.persistence ** np.arange(sales.horizon)
+        self.fading = np.array([levels.part.persistence**ahead for ahead in range(sales.horizon)])
         self.now, self.lasting = levels.mean(levels.now), levels.mean(levels.lasting)
         self.level = self.lasting + np.outer(self.fading, self.now - self.lasting)
         self.together = Together.measured(learnt.errors.misses.scores, sales.groupings)
@@ -65,11 +66,10 @@ class Forecast:
         effects, season_variance = self._effects()
         mean = self.expected * np.exp(self._level() + effects)
 
-        log_variance = K["nv"] * np.minimum(self.learnt.noise_variance + 0.05, 0.5)
+        log_variance = np.minimum(self.learnt.noise_variance + LEAST_NOISE_DOUBT, MOST_NOISE_DOUBT)
         prior = LogNormal(np.log(scatter.ratio) - log_variance / 2, np.sqrt(log_variance))
         ratio = model.latent("noise", prior, labels=sales.series)
-        excess = np.maximum(ratio - 1, 0) * (mean / scatter.typical) ** (scatter.part.power - 1)
-        variance = np.maximum(np.minimum(ratio, 1) + excess, 1 / (1 + (mean / K["under"]) ** 2)) / mean + season_variance
+        variance = noise_variance(mean, ratio, scatter.typical, scatter.part.power) + season_variance
 
         shared = self.together.shared(model, "shocks", sales.horizon)
         sold = model.predict("if_selling", Sold(mean, variance, shared, self.together.own, sales.are_counts))
@@ -86,7 +86,7 @@ class Forecast:
             kept**2 * levels.mean(levels.now_variance + now**2)
             + 2 * kept * (1 - kept) * levels.mean(levels.covariance + now * lasting)
             + (1 - kept) ** 2 * levels.mean(levels.lasting_variance + lasting**2)
-        ) * K["lv"] + 1e-12
+        ) + 1e-12
         sd = np.sqrt(_log_variance(doubt[0]))
         centre = np.log(self.now * self.sales.unit) - sd**2 / 2
         change = (model.latent("level", Normal(centre, sd), labels=self.sales.series) - centre) * (np.sqrt(doubt) / sd)
@@ -116,9 +116,9 @@ class Forecast:
                 change, ahead[..., j] = change + score * spread - spread**2 / 2, 0
         by_series = ahead.swapaxes(0, 1)
         variance = np.sum(by_series @ covariance * by_series, axis=2).T
-        return change, K["ev"] * variance.clip(0, 1)
+        return change, variance.clip(0, 1)
 
     def _selling(self) -> Selling:
-        pauses, ahead = self.learnt.filter.pauses, np.arange(self.sales.horizon)[:, None]
+        pauses, ahead = self.learnt.filter.pauses, np.arange(self.sales.horizon, dtype=float)[:, None]
         old_end, new_end = pauses.end(pauses.length + ahead), pauses.end(1.0 + ahead)
         return Selling(pauses.chance, pauses.start, old_end, new_end, self.sales.chance_open)

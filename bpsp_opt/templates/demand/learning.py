@@ -12,7 +12,9 @@ from bpsp_opt.templates.demand.filtering import Errors, Filter
 from bpsp_opt.templates.demand.regression import Regression
 from bpsp_opt.templates.demand.sales import Sales, without_extremes
 from bpsp_opt.templates.demand.siblings import Grouping, pooled
-from bpsp_opt.templates.demand.trackers import K, Hazards, Levels, Pauses, Scatter
+from bpsp_opt.templates.demand.trackers import Hazards, Levels, Pauses, Scatter
+
+PASSES = 2  # more made no forecast better
 
 
 @dataclass
@@ -28,30 +30,38 @@ class Learnt:
 @quietly
 def learn(sales: Sales, terms: list[Term], level: Level, noise: Noise, lulls: Lulls) -> Learnt:
     regression, count = Regression(terms, sales), len(sales.series)
-    tame = without_extremes(sales.values)
     if terms:
-        starts.fit_on_logs(regression, tame)
-    tame /= np.exp(regression.effect()[: sales.periods])
+        starts.fit_on_logs(regression, sales.values)
+    tame = without_extremes(sales.values / np.exp(regression.effect()[: sales.periods]))
+    tame[~sales.launched] = np.nan
     start, variance, typical = starts.levels(tame, sales)
     ratio = starts.ratios(tame, typical)
     hazards = Hazards(lulls.start, np.ones(len(trackers.RUN_EDGES) + 1))
     prior = default = trackers.default_prior(level)
-    busyness = [*sales.groupings, Grouping.of_numbers(np.log(typical) - np.log(typical).max())]
 
-    for remaining in reversed(range(int(K["rounds"]))):
+    for remaining in reversed(range(PASSES)):
         optimism = regression.optimism() if terms else np.ones(count)
         levels = Levels(level, start, variance, prior)
         state = Filter(levels, Scatter(noise, ratio, typical, optimism), Pauses(lulls, hazards, count))
-        errors = state.run(sales.values, sales.censored, np.exp(regression.effect()[: sales.periods]), sales.off_season)
+        errors = state.run(sales, np.exp(regression.effect()[: sales.periods]))
 
         scatter, hazards = state.scatter, state.pauses.learnt()
-        measured = (scatter.total + 0.1 * ratio) / (scatter.count + 0.1)
-        ratios = pooled(np.log(measured) + 1 / (scatter.count + 1), scatter.count / 2, busyness, noise.own_sd)
-        ratio = np.exp(ratios.values[:, 0])
+        ratio, ratio_variance = _pooled_ratios(scatter, sales.groupings)
         prior = levels.learnt_prior(default)
         if terms and remaining:
             regression.improve(errors.misses, level.persistence)
 
     levels.prior, scatter.usual, state.pauses.hazards = prior, ratio, hazards
     levels.weigh()
-    return Learnt(state, regression, errors, ratios.covariance()[:, 0, 0])
+    return Learnt(state, regression, errors, ratio_variance)
+
+
+def _pooled_ratios(scatter: Scatter, groups: list[Grouping]) -> tuple[Floats, Floats]:
+    """Each series' ratio of variance to mean, drawn towards that of siblings as busy; and the variance of its log."""
+    busyness = np.log1p(scatter.typical)
+    expected = (scatter.part.power - 1) * busyness
+    # The log of a mean of n squares is low by about 1 / n, and has a variance of about 2 / n.
+    logs = np.log((scatter.total + 0.1 * scatter.usual) / (scatter.count + 0.1)) + 1 / (scatter.count + 1)
+    groups = [*groups, Grouping.of_numbers(busyness - busyness.max())]
+    hierarchy = pooled(logs - expected, scatter.count / 2, groups, scatter.part.own_sd)
+    return np.exp(expected + hierarchy.values[:, 0]), hierarchy.covariance()[:, 0, 0]

@@ -95,8 +95,9 @@ def _chosen(parts: Sequence[Part], without: Sequence[type]) -> list[Any]:
         raise ModelError(f"`parts` must be a list such as [bp.demand.Price(mean=-2)], not {parts!r}.")
     if not isinstance(without, list | tuple) or not all(isinstance(k, type) and issubclass(k, Effect) for k in without):
         raise ModelError(f"`without` must be a list of classes of effects, such as [bp.demand.Trend]; not {without!r}.")
-    chosen = [next((part for part in parts if isinstance(part, type(usual))), usual) for usual in PARTS]
-    added = [part for part in parts if not any(part is other for other in chosen)]
-    if repeated := [part for part in added if isinstance(part, tuple(map(type, PARTS)))]:
-        raise ModelError(f"`parts` has more than one {type(repeated[0]).__name__}. Give one of each.")
-    return [part for part in chosen if not isinstance(part, tuple(without))] + added
+    chosen, kinds = [], tuple(map(type, PARTS))
+    for usual, kind in zip(PARTS, kinds):
+        if len(given := [part for part in parts if isinstance(part, kind)]) > 1:
+            raise ModelError(f"`parts` has more than one {kind.__name__}. Give one of each.")
+        chosen += [] if kind in without else given or [usual]
+    return chosen + [part for part in parts if not isinstance(part, kinds)]

@@ -12,7 +12,6 @@ from bpsp_opt.arrays import Floats, chunks
 from bpsp_opt.templates.demand.effects import Term
 from bpsp_opt.templates.demand.sales import Sales
 from bpsp_opt.templates.demand.siblings import SWEEPS, Hierarchy
-from bpsp_opt.templates.demand.trackers import K
 
 LARGEST = 7.0  # of all effects together, on the log scale: a factor of a thousand
 
@@ -90,7 +89,7 @@ class Regression:
             information += by_series.swapaxes(1, 2) @ by_series
             score += ((root * errors.relative[rows]).T[:, None] @ by_series)[:, 0]
         score += np.einsum("sab,sb->sa", information, self.hierarchy.values)
-        self.hierarchy.learn(information, score, K["corr"] * errors.correlation, sweeps)
+        self.hierarchy.learn(information, score, errors.correlation, sweeps)
         self.information, self.counts = information, np.sum(errors.weight > 0, axis=0)
 
     def ahead(self, fading: Floats) -> Floats:
@@ -100,7 +99,7 @@ class Regression:
 
     def optimism(self) -> Floats:
         """The factor by which fitting the effects has made each series' squared errors too small."""
-        fitted = K["dof"] * self.fitted()
+        fitted = self.fitted()
         return 1 + fitted / np.maximum(self.counts - fitted, 2)
 
     def fitted(self) -> Floats:

@@ -1,6 +1,6 @@
 """A table of sales and what is known beside it, checked and turned into plain arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
 from bpsp_opt.tables import refuse_cells
 from bpsp_opt.templates import closures
-from bpsp_opt.templates.closures import WEEKLY_DOUBT, YEARLY_DOUBT
 from bpsp_opt.templates.demand.siblings import groupings
 
 MAX_PERIODS = 1500  # four years of days; older ones cost time and tell little
-FINE_UNIT = 1e-7  # of a typical sale: quantities that are not counts are counted in these
+FINE_UNIT = 1e-6  # of the smallest series' mean sale: quantities that are not counts are counted in these
+SLOW_DOUBT = 8.0  # further log odds against an off season in sales of one unit, which may recur by chance
 PACK_NATS = 2.0  # how unlikely by chance a common factor must be, to count as a pack
 
 
@@ -42,7 +42,13 @@ class Sales:
 
     @quietly
     def __init__(
-        self, history: Any, horizon: int, features: Mapping[str, Any] | None, stockouts: Any, prices: Any, attributes: Any
+        self,
+        history: Any,
+        horizon: int,
+        features: Mapping[str, Any] | None,
+        stockouts: Any,
+        prices: Any,
+        attributes: Any,
     ) -> None:
         kept = History(history)
         why = "sales cannot be negative. Leave returns out, or write NaN."
@@ -53,6 +59,8 @@ class Sales:
             raise DataError("The history has no values at all, so nothing gives demand a scale. Add at least one.")
         self.series, self.dates = kept.table.columns, kept.table.index.append(ahead)
         self.periods, self.horizon, self.days = len(self.values), horizon, kept.calendar.days
+        self.middles: Any
+        self.lengths: Any
         self.middles, self.lengths = kept.spans(horizon) if kept.is_dated else (None, None)
         self.features = kept.features(features, ahead)
         self.prices = None if prices is None else _prices(kept, prices, self.dates)
@@ -60,6 +68,7 @@ class Sales:
 
         self.censored = _censored(kept, stockouts)
         self.values[self.censored & (self.values == 0)] = np.nan  # "at least nothing" says nothing
+        self.are_counts = not (np.nan_to_num(self.values) % 1).any()
         self._set_openings()
         self.censored &= ~np.isnan(self.values)
         self._set_units()
@@ -69,43 +78,53 @@ class Sales:
         """How long the history is; 0 if it has no dates."""
         return 0.0 if self.middles is None else self.periods * self.days / YEAR
 
+    @property
+    def launched(self) -> Mask:
+        """The cells from each series' first sale on; all of them, for a series that has never sold."""
+        sold = self.values > 0
+        return np.logical_or.accumulate(sold) | ~sold.any(axis=0)
+
     def _set_openings(self) -> None:
         """Take out the zeros that the calendar explains, and note each period's chance of being open."""
         self.chance_open = np.ones((self.horizon, len(self.series)))
         self.off_season = np.zeros(self.values.shape, dtype=bool)
-        if self.middles is not None and self.days == 1:
-            self._shut(self.middles.day_of_week.to_numpy(), WEEKLY_DOUBT)
-        for values in self.features.values():
-            if values.shape[1] == 1 and np.isin(np.nan_to_num(values), (0, 1)).all():
-                self._shut(np.nan_to_num(values[:, 0]).astype(int), WEEKLY_DOUBT)
+        is_daily = self.middles is not None and self.days == 1
+        if is_daily:
+            self._shut(self.middles.day_of_week.to_numpy(), closures.shut_weekdays)
+        for values in map(np.nan_to_num, self.features.values()):
+            if values.shape[1] == 1 and np.isin(values, (0, 1)).all():
+                self._shut(values[:, 0].astype(int), _shut_cells)
         if self.years > 1:
-            phases = round(YEAR / max(self.days, 7))
-            day = self.middles.day_of_year.to_numpy() - 1
-            self.off_season = self._shut(day * phases // 366, YEARLY_DOUBT, merged=True)
-        if self.years > 1 and self.days == 1:
-            self._shut((self.middles.month * 31 + self.middles.day).to_numpy(), YEARLY_DOUBT, by_series=False)
+            weeks_or_months = (self.middles.day_of_year.to_numpy() - 1) * round(YEAR / max(self.days, 7)) // 366
+            self.off_season = self._shut(weeks_or_months, self._off_season)
+        if self.years > 1 and is_daily:
+            self._shut((self.middles.month * 31 + self.middles.day).to_numpy(), _shut_cells, by_series=False)
         self.values[closures.closed_periods(self.values)] = np.nan
 
-    def _shut(self, phases: Ints, doubt: float, merged: bool = False, by_series: bool = True) -> Mask:
+    def _off_season(self, values: Floats, phases: Ints) -> tuple[Mask, Floats]:
+        sale = np.nansum(values, axis=0) / np.sum(values > 0, axis=0)
+        doubt = closures.DOUBT + self.are_counts * SLOW_DOUBT / np.sqrt(sale)
+        return _shut_cells(values, phases, doubt=doubt, merged=True)
+
+    def _shut(self, phases: Ints, judge: Callable[[Floats, Ints], tuple[Mask, Floats]], by_series: bool = True) -> Mask:
         """The whole table is judged first: a slow series alone cannot tell a closed day from a quiet one."""
-        past, is_shut = phases[: self.periods], np.zeros(self.values.shape, dtype=bool)
-        for is_whole in (True, False) if by_series else (True,):
-            judged = closures.totals(self.values) if is_whole else self.values
-            chance = closures.chance_open(judged, phases, doubt, merged)
-            is_shut |= (chance < 1)[past]
+        is_shut = np.zeros(self.values.shape, dtype=bool)
+        for is_whole in (True, False) if by_series and len(self.series) > 1 else (True,):
+            cells, chance = judge(closures.totals(self.values) if is_whole else self.values, phases)
+            is_shut |= cells
             self.values[is_shut & (self.values == 0)] = np.nan
             self.chance_open *= chance[phases[self.periods :]]
         return is_shut
 
     def _set_units(self) -> None:
         selling, amounts = np.sum(self.values > 0, axis=0), np.nan_to_num(self.values)
-        self.are_counts = bool((amounts == np.rint(amounts)).all())
         if self.are_counts:  # only slow series have packs: a steady 10 a day is not one pack by chance
             pack = np.maximum(np.gcd.reduce(amounts.clip(max=2**53).astype(np.int64), axis=0), 1)
-            is_slow = selling <= np.sum(self.values == 0, axis=0)
+            is_slow = selling <= np.sum((self.values == 0) & self.launched, axis=0)
             self.unit = np.where((selling * np.log(pack) > PACK_NATS) & is_slow, pack, 1.0)
         else:
-            self.unit = np.full(len(self.series), FINE_UNIT * np.median(amounts[amounts > 0]))
+            sale = (amounts.sum(axis=0) / selling)[selling > 0]
+            self.unit = np.full(len(self.series), FINE_UNIT * max(sale.min(), FINE_UNIT * sale.max()))
         self.values /= self.unit
 
 
@@ -114,6 +133,11 @@ def without_extremes(values: Floats, share: float = 0.1, factor: float = 5.0) ->
     ordered, positive = np.sort(np.nan_to_num(values), axis=0), np.sum(values > 0, axis=0)
     above = np.ceil(share * np.maximum(positive - 1, 0)).astype(int)
     return np.minimum(values, factor * np.take_along_axis(ordered, -1 - above[None], axis=0))
+
+
+def _shut_cells(values: Floats, phases: Ints, **options: Any) -> tuple[Mask, Floats]:
+    is_shut, chance = closures.shut_phases(values, phases, **options)
+    return is_shut[phases[: len(values)]], chance
 
 
 def _labels(kept: History) -> tuple[pd.Index, pd.Index]:

@@ -88,7 +88,7 @@ def _inverse(information: Floats, variances: Floats) -> Floats:
     """The posterior covariance, given the data's information and independent priors."""
     precision = information.copy()
     _diagonal(precision)[...] += 1 / variances
-    return np.linalg.inv(precision)
+    return np.linalg.inv(precision).astype(float, copy=False)
 
 
 class Hierarchy:
@@ -128,7 +128,8 @@ class Hierarchy:
             self.values = self.centres + own * pull
             if sweep < sweeps - 1:
                 self._update_variances(own * pull, own * _diagonal(weight))
-        self._discount_shared(correlation * information.mean(axis=0), correlation)
+        if correlation > 0:
+            self._discount_shared(information.mean(axis=0) / correlation / (1 - 1 / len(information)))
 
     def _update_layer(self, k: int, weight: Floats, pull: Floats) -> Floats:
         layer, effect, variance = self.layers[k], self.effects[k], self.variances[k]
@@ -141,7 +142,9 @@ class Hierarchy:
 
     def _learnt(self, squares: Floats, measured: Floats, prior: Floats) -> Floats:
         squares, measured = (x.sum(axis=0) @ self.same_block for x in (squares, measured))
-        return (squares + CONVICTION * prior) / (measured + CONVICTION)
+        ratio, trust = (squares + 1e-12 * prior) / (measured + 1e-12) / prior, measured / (measured + CONVICTION)
+        # Shrinking on the log scale lets a steady table have far smaller effects than the prior expects.
+        return prior * np.where(ratio < 1, ratio**trust, 1 + trust * (ratio - 1))
 
     def _update_variances(self, own: Floats, measured: Floats) -> None:
         """`measured` is how far the data, and not the prior, fix each own effect."""
@@ -151,13 +154,11 @@ class Hierarchy:
         self.own_variance = self._learnt(own**2 / self.oddness, measured, self.own_prior)
         self.oddness = (own**2 @ self.same_block / self.own_variance + TAILS) / (measured @ self.same_block + TAILS)
 
-    def _discount_shared(self, information: Floats, correlation: float) -> None:
-        """Shrink the table's coefficients by the error that all series have in common."""
-        if correlation > 0:
-            common = information / correlation**2 * (1 + 1 / max(len(self.values) - 1, 1e-9))
-            covariance = _inverse(common, self.variances[0])
-            self.values = self.values - covariance @ (self.effects[0][0] / self.variances[0])
-            self.covariances[0] = self.covariances[0] + covariance
+    def _discount_shared(self, information: Floats) -> None:
+        """Shrink the table's coefficients, as an error that all series share leaves them only this information."""
+        covariance = _inverse(information, self.variances[0])
+        self.values = self.values - covariance @ (self.effects[0][0] / self.variances[0])
+        self.covariances[0] = self.covariances[0] + covariance
 
     def covariance(self) -> Floats:
         """Of each series' coefficients: series x coefficients x coefficients."""

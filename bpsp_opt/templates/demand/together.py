@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats, quietly
+from bpsp_opt.arrays import Floats, Mask, quietly
 from bpsp_opt.model.distributions.continuous import Normal
 from bpsp_opt.model.model import Model
 from bpsp_opt.templates.demand.siblings import Grouping
 
 RECENT = 200  # periods of errors
+SWEEPS = 5
 MOST_SHARED = 0.95  # of a series' variance
 
 
@@ -24,17 +25,18 @@ class Together:
     @classmethod
     @quietly
     def measured(cls, scores: Floats, groups: list[Grouping]) -> "Together":
-        """From standardised errors, periods x series. Each grouping explains what the wider ones have left."""
+        """From standardised errors, periods x series. Each grouping explains what the others have left."""
         count, z = scores.shape[1], scores[-RECENT:].T
         z = z / np.sqrt((np.sum(z**2, axis=1, keepdims=True) + 1) / (z.shape[1] + 1))
-        groups = sorted((g for g in groups if g.codes.any()), key=lambda g: g.codes.max())
-        groups = [Grouping(np.zeros(count, dtype=int), np.ones(count)), *groups]
+        groups = [Grouping(np.zeros(count, dtype=int), np.ones(count)), *(g for g in groups if g.codes.any())]
+        others = [(group.sums(np.ones(count))[group.codes] - 1) * group.weights for group in groups]
+        products = [z * (g.sums(z)[g.codes] - z) / np.maximum(n, 1)[:, None] for g, n in zip(groups, others)]
+        means, errors = np.mean(products, axis=2), np.var(products, axis=2) / z.shape[1]
         loadings = np.zeros((len(groups), count))
-        for k, group in enumerate(groups):
-            others = (group.sums(np.ones(count))[group.codes] - 1) * group.weights
-            products = z * (group.sums(z)[group.codes] - z) / np.maximum(others, 1)[:, None]
-            left = products.mean(axis=1) - _explained(group, groups[:k], loadings) / np.maximum(others, 1)
-            loadings[k] = _loadings(left, products.var(axis=1) / z.shape[1], others > 0)
+        for k in [*range(len(groups))] * min(2 * len(groups) - 1, SWEEPS):
+            loadings[k] = 0
+            left = means[k] - _explained(groups[k], groups, loadings) / np.maximum(others[k], 1)
+            loadings[k] = _loadings(left, errors[k], others[k] > 0)
         return cls(groups, loadings / np.sqrt(np.maximum(np.sum(loadings**2, axis=0) / MOST_SHARED, 1)))
 
     @property
@@ -46,19 +48,21 @@ class Together:
         sizes = [group.codes.max() + 1 for group in self.groups]
         shocks = model.predict(name, Normal(0, 1), (periods, int(sum(sizes))))
         firsts = np.cumsum(sizes) - sizes
-        return sum(shocks[:, first + g.codes] * loading for g, first, loading in zip(self.groups, firsts, self.loadings))
+        return sum(
+            shocks[:, first + g.codes] * loading for g, first, loading in zip(self.groups, firsts, self.loadings)
+        )
 
 
-def _explained(group: Grouping, wider: list[Grouping], loadings: Floats) -> Floats:
-    """Each series' summed covariance with the others of its group, through the wider groupings' shocks."""
+def _explained(group: Grouping, groups: list[Grouping], loadings: Floats) -> Floats:
+    """Each series' summed covariance with the others of its group, through all groupings' shocks."""
     total = np.zeros(len(group.codes))
-    for other, loading in zip(wider, loadings):
+    for other, loading in zip(groups, loadings):
         both = np.unique(group.codes * (other.codes.max() + 1) + other.codes, return_inverse=True)[1]
         total += loading * (np.bincount(both, loading * group.weights)[both] - loading)
     return total
 
 
-def _loadings(covariances: Floats, errors: Floats, has_others: Any) -> Floats:
+def _loadings(covariances: Floats, errors: Floats, has_others: Mask) -> Floats:
     """From each series' mean covariance with the others, shrunk towards the mean as far as it is noise."""
     if not has_others.any() or (mean := covariances[has_others].mean()) <= 0:
         return np.zeros(len(covariances))

@@ -4,6 +4,7 @@ Variances of levels are relative: they are divided by the level's square. Arrays
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -12,7 +13,12 @@ from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 
 TINY = 1e-12
-K = dict(temper=0.6, n0=10.0, cap=2.0, stop=1.0, wake=3.0, wt=4.0, pc=3.0, under=5.0, nclip=9.0, kurt=1.5, pd=2.0, ps=1.0, nv=1.0, dof=1.0, corr=1.0,rounds=2, occ=1.0, op=0.5, vague=10.0, ya=.9, odd=4.0, reach=2.0, guess=0.1, ev=1.0, lv=1.0)
+TEMPERING = 0.7  # of the evidence on a pace, as errors are never quite independent
+PACE_CONVICTION = 3.0  # the default prior over paces weighs as much as this many series
+USUAL_NOISE_PERIODS = 10.0  # a series' usual noise weighs as much as this many recent errors
+OWN_ENDS, TABLE_ENDS = 3.0, 3.0  # lulls that must be due to end before a series', or the table's, record counts half
+STEADY_FROM = 5.0  # the mean from which a series can be seen to vary less than a Poisson
+IN_LULL_AT_FIRST = 0.1
 RUN_EDGES = np.array([1.5, 2.5, 4.5, 8.5, 16.5, 32.5, 64.5])  # lulls of lengths between these end alike
 
 
@@ -46,7 +52,7 @@ class Levels:
         total = self.now + shape
         fit = value * np.log(self.now / total) - shape * np.log(total)
         self.evidence *= 1 - seen / self.part.memory
-        self.evidence += K["temper"] * weight * (fit - fit.max(axis=0))
+        self.evidence += TEMPERING * weight * (fit - fit.max(axis=0))
         self.evidence -= self.evidence.max(axis=0)
 
     def update(self, value: Floats, noise: Floats, trust: Floats, information: Floats) -> tuple[Floats, Floats]:
@@ -84,18 +90,22 @@ class Levels:
         """The prior over paces that best explains all series, by expectation-maximisation."""
         prior, likelihood = self.prior, np.exp(self.evidence)
         for _ in range(10):
-            prior = prior * (likelihood @ (1 / (prior @ likelihood))) + K["pc"] * default
+            prior = prior * (likelihood @ (1 / (prior @ likelihood))) + PACE_CONVICTION * default
             prior /= prior.sum()
         return prior
 
 
 def default_prior(part: Level) -> Floats:
+    """Over paces. Slower ones are a little more likely."""
     drift, swing = (x.ravel() for x in np.meshgrid(part.drifts, part.swings))
-    return softmax(-K["pd"] * drift - K["ps"] * swing)
+    return softmax(-drift - swing / 2)
 
 
 class Scatter:
-    """Each series' ratio of variance to mean, at its `typical` mean: the `usual` one, revised by recent errors."""
+    """Each series' ratio of variance to mean, at its `typical` mean: the `usual` one, revised by recent errors.
+
+    Squared errors are multiplied by `optimism`, as the effects were fitted to them.
+    """
 
     def __init__(self, part: Noise, usual: Floats, typical: Floats, optimism: Floats) -> None:
         self.part, self.usual, self.typical, self.optimism = part, usual, typical, optimism
@@ -103,7 +113,7 @@ class Scatter:
 
     @property
     def ratio(self) -> Floats:
-        return (self.recent + K["n0"] * self.usual) / (self.recent_count + K["n0"])
+        return (self.recent + USUAL_NOISE_PERIODS * self.usual) / (self.recent_count + USUAL_NOISE_PERIODS)
 
     def update(self, square: Floats, weight: Floats, seen: Mask) -> None:
         """`square` is a squared error over its expected value."""
@@ -112,10 +122,10 @@ class Scatter:
         self.total, self.count = self.total + measured, self.count + weight
 
 
-def noise_variance(mean: Floats, ratio: Floats, typical: Floats, power: float) -> Floats:
-    """Relative to the mean's square. Only a busy series can be seen to vary less than a Poisson."""
+def noise_variance(mean: Any, ratio: Any, typical: Floats, power: float) -> Any:
+    """Relative to the mean's square, for arrays or nodes."""
     excess = np.maximum(ratio - 1, 0) * (mean / typical) ** (power - 1)
-    return np.maximum(np.minimum(ratio, 1) + excess, 1 / (1 + (mean / K["under"]) ** 2)) / mean
+    return np.maximum(np.minimum(ratio, 1) + excess, 1 / (1 + (mean / STEADY_FROM) ** 2)) / mean
 
 
 @dataclass
@@ -131,20 +141,20 @@ class Pauses:
 
     def __init__(self, part: Lulls, hazards: Hazards, count: int) -> None:
         self.part, self.hazards = part, hazards
-        self.chance, self.length = np.full(count, 0.1), np.ones(count)
+        self.chance, self.length = np.full(count, IN_LULL_AT_FIRST), np.ones(count)
         self.has_sold = np.zeros(count, dtype=bool)
         self.starts, self.active, self.ends, self.expected_ends = np.zeros((4, count))
         self.table_ends, self.table_expected = np.zeros((2, len(RUN_EDGES) + 1))
 
     @property
     def start(self) -> Floats:
-        return (np.maximum(self.starts, 0) + K["stop"]) / (self.active + K["stop"] / self.hazards.start)
+        return (np.maximum(self.starts, 0) + 1) / (self.active + 1 / self.hazards.start)
 
     def usual_end(self, length: Floats) -> Floats:
         return self.part.end / length * self.hazards.endings[np.searchsorted(RUN_EDGES, length)]
 
     def end(self, length: Floats) -> Floats:
-        return np.minimum(self.usual_end(length) * (self.ends + K["wake"]) / (self.expected_ends + K["wake"]), 0.95)
+        return np.minimum(self.usual_end(length) * (self.ends + OWN_ENDS) / (self.expected_ends + OWN_ENDS), 0.95)
 
     def forecast(self) -> Floats:
         """The chance of a lull in the next period."""
@@ -165,7 +175,9 @@ class Pauses:
         self.expected_ends += counted * before * self.usual_end(self.length)
         classes = np.searchsorted(RUN_EDGES, self.length)
         self.table_ends += np.bincount(classes, counted * woke, len(self.table_ends))
-        self.table_expected += np.bincount(classes, counted * before * self.part.end / self.length, len(self.table_ends))
+        self.table_expected += np.bincount(
+            classes, counted * before * self.part.end / self.length, len(self.table_ends)
+        )
 
         self.length = np.where(seen, 1 + self.length * stays / (stays + begins + TINY), self.length)
         self.chance = np.where(seen, np.minimum(stays + begins, 1 - TINY), before)
@@ -174,4 +186,4 @@ class Pauses:
 
     def learnt(self) -> Hazards:
         start = (max(self.starts.sum(), 0) + 1) / (self.active.sum() + 1 / self.part.start)
-        return Hazards(min(start, 0.95), (self.table_ends + K["wt"]) / (self.table_expected + K["wt"]))
+        return Hazards(min(start, 0.95), (self.table_ends + TABLE_ENDS) / (self.table_expected + TABLE_ENDS))
