@@ -156,6 +156,17 @@ def test_sums_over_series_vary_as_their_stores_do(shock):
         assert demand[:, :count].sum(axis=1).std() == pytest.approx(sales.iloc[:, :count].sum(axis=1).std(), rel=0.2)
 
 
+def test_a_drift_that_all_series_share_widens_their_total():
+    """Independent drifts of the same size are the control: in a total over many series they cancel."""
+    steps, sds = np.random.default_rng(SEED).normal(0, 0.04, (200, 40)), []
+    for drift in (steps, steps[:, :1] * np.ones(40)):
+        sales = counts(50 * np.exp(drift.cumsum(axis=0)))
+        total = bp.fit(bp.demand_model(sales, 7)).scenarios(1024)["demand"].sum(axis=1)
+        sds.append(total.std() / total.mean())
+    to_come = 0.04 * np.linalg.norm(np.arange(1, 8)) / 7  # the sd of the mean of seven steps of a random walk
+    assert sds[0] < 0.5 * to_come and 0.7 * to_come < sds[1] < 2 * to_come
+
+
 def test_a_series_with_no_history_has_a_sane_mean():
     levels = np.exp(np.random.default_rng(SEED).normal(2, 1.7, 40))
     sales = counts(steady(52, levels), "7D").astype(float)

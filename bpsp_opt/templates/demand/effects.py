@@ -11,7 +11,7 @@ from bpsp_opt.calendars import YEAR
 from bpsp_opt.errors import ModelError, number_between
 from bpsp_opt.templates.demand.sales import Sales, without_extremes
 
-NEARLY_A_YEAR = 0.9  # the years of history from which a yearly season is looked for
+NEARLY_A_YEAR = 0.9  # the years of history from which a yearly season and a trend are looked for
 KINDS = ("level", "season", "price", "features")
 
 
@@ -192,6 +192,8 @@ class Trend(Effect):
     own_sd: float = 0.05
 
     def terms(self, sales: Sales) -> list[Term]:
+        if 0 < sales.years < NEARLY_A_YEAR:  # it would take up the drift, and leave the forecast too sure
+            return []
         ahead = -sales.periods * np.expm1(-np.arange(1, sales.horizon + 1) / sales.periods)
         years = np.append(np.arange(1 - sales.periods, 1), ahead) * sales.days / YEAR
         return [Term("trend", "level", years[:, None], 0, self.sd, self.own_sd)]

@@ -10,13 +10,13 @@ from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial
 from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
+from bpsp_opt.templates.demand import together
 from bpsp_opt.templates.demand.components import Split
 from bpsp_opt.templates.demand.filtering import dispersion
 from bpsp_opt.templates.demand.learning import Learnt
 from bpsp_opt.templates.demand.outcomes import Selling, Sold
 from bpsp_opt.templates.demand.sales import Sales
 from bpsp_opt.templates.demand.starts import LARGEST_LOG_VARIANCE
-from bpsp_opt.templates.demand.together import Together
 from bpsp_opt.templates.demand.trackers import noise_variance
 
 LEAST_NOISE_DOUBT, MOST_NOISE_DOUBT = 0.05, 0.5  # variances of the log of the noise, which moves with time
@@ -36,7 +36,7 @@ class Forecast:
         self.fading = np.array([levels.part.persistence**ahead for ahead in range(sales.horizon)])
         self.now, self.lasting = levels.mean(levels.now), levels.mean(levels.lasting)
         self.level = self.lasting + np.outer(self.fading, self.now - self.lasting)
-        self.together = Together.measured(learnt.errors.misses.scores, sales.groupings)
+        self.together, self.noise_together = together.measured(learnt.errors.misses, sales.groupings)
         self.expected = self.level * np.exp(learnt.regression.effect()[sales.periods :])
 
     def add_history(self) -> None:
@@ -63,22 +63,30 @@ class Forecast:
 
     def add_outcomes(self) -> None:
         model, sales, scatter = self.model, self.sales, self.learnt.filter.scatter
-        effects, season_variance = self._effects()
-        mean = self.expected * np.exp(self._level() + effects)
+        effects, trend_variance, season_variance = self._effects()
+        mean = self.expected * np.exp(self._level(trend_variance) + effects)
 
         log_variance = np.minimum(self.learnt.noise_variance + LEAST_NOISE_DOUBT, MOST_NOISE_DOUBT)
         prior = LogNormal(np.log(scatter.ratio) - log_variance / 2, np.sqrt(log_variance))
         ratio = model.latent("noise", prior, labels=sales.series)
         variance = noise_variance(mean, ratio, scatter.typical, scatter.part.power) + season_variance
 
-        shared = self.together.shared(model, "shocks", sales.horizon)
-        sold = model.predict("if_selling", Sold(mean, variance, shared, self.together.own, sales.are_counts))
+        shared = self.noise_together.shared(model.predict, "shocks", sales.horizon)
+        sold = model.predict("if_selling", Sold(mean, variance, shared, self.noise_together.own, sales.are_counts))
         demand = sold * sales.unit * model.predict("selling", self._selling())
         by_period = model.derive("demand_by_period", demand, labels=(range(1, sales.horizon + 1), sales.series))
         model.derive("demand_by_series", by_period.T)
         model.derive("demand", by_period.sum(axis=0))
 
-    def _level(self) -> Any:
+    def _score(self, name: str, mean: Floats, sd: Floats, shared: Any, own: Floats) -> Any:
+        """Name a normal unknown by series, and return its normal score.
+
+        Its latents are independent standard normals, so that even a mean-field q holds how series err together.
+        """
+        score = shared + own * self.model.latent(f"own_{name}", Normal(0, 1), labels=self.sales.series)
+        return (self.model.derive(name, mean + sd * score) - mean) / sd
+
+    def _level(self, trend_variance: Floats) -> Any:
         """The log of the level over its expectation: from today's doubt, and the drifts and swings to come."""
         model, levels, kept = self.model, self.learnt.filter.levels, self.fading[:, None]
         now, lasting = levels.now / self.now - 1, levels.lasting / self.lasting - 1
@@ -86,37 +94,41 @@ class Forecast:
             kept**2 * levels.mean(levels.now_variance + now**2)
             + 2 * kept * (1 - kept) * levels.mean(levels.covariance + now * lasting)
             + (1 - kept) ** 2 * levels.mean(levels.lasting_variance + lasting**2)
-        ) + 1e-12
+        ) + np.maximum(trend_variance, 1e-16)
         sd = np.sqrt(_log_variance(doubt[0]))
         centre = np.log(self.now * self.sales.unit) - sd**2 / 2
-        change = (model.latent("level", Normal(centre, sd), labels=self.sales.series) - centre) * (np.sqrt(doubt) / sd)
+        shared = self.together.shared(model.latent, "shared_level", 1)[0]
+        change = self._score("level", centre, sd, shared, self.together.own) * np.sqrt(doubt)
         variance, horizon = doubt, self.sales.horizon
         lags = np.arange(horizon)[:, None] - np.arange(1, horizon)
         responses = {"drifts": (levels.drift, 1.0), "swings": (levels.swing, levels.part.persistence)}
         for name, (paces, persistence) in responses.items() if horizon > 1 else ():
             each = paces[:, 0] @ levels.weights * self.learnt.filter.scale(self.now)
             response = (lags >= 0) * persistence ** np.maximum(lags, 0)
-            shared = self.together.shared(model, f"shared_{name}", horizon - 1)
+            shared = self.together.shared(model.predict, f"shared_{name}", horizon - 1)
             change = change + (response @ model.predict(name, Normal(shared, self.together.own))) * np.sqrt(each)
             variance = variance + np.outer(np.sum(response**2, axis=1), each)
         return change * np.sqrt(_log_variance(variance) / variance) - _log_variance(variance) / 2
 
-    def _effects(self) -> tuple[Any, Floats]:
-        """The doubt about effects: as latents for prices and features, and as a variance for the rest."""
+    def _effects(self) -> tuple[Any, Floats, Floats]:
+        """The doubt about effects: as latents for prices and features, and as variances for the trend and the seasons."""
         regression, change = self.learnt.regression, 0.0
         if not regression.terms:
-            return change, np.zeros(1)
+            return change, np.zeros(1), np.zeros(1)
         ahead, covariance = regression.ahead(self.fading).astype(float), regression.hierarchy.covariance()
         for k, term in enumerate(regression.terms):
             if term.kind in ("price", "features") and term.values.shape[1] == 1:
                 j = np.searchsorted(regression.blocks, k)
                 mean, sd = regression.hierarchy.values[:, j], np.sqrt(covariance[:, j, j])
-                score = (self.model.latent(term.name, Normal(mean, sd), labels=self.sales.series) - mean) / sd
+                loading = np.minimum(regression.hierarchy.shared_sd(j) / sd, 0.99)
+                shared = loading * self.model.latent(f"shared_{term.name}", Normal(0, 1))
+                score = self._score(term.name, mean, sd, shared, np.sqrt(1 - loading**2))
                 spread = np.clip(ahead[..., j] * sd, -1, 1)
                 change, ahead[..., j] = change + score * spread - spread**2 / 2, 0
         by_series = ahead.swapaxes(0, 1)
-        variance = np.sum(by_series @ covariance * by_series, axis=2).T
-        return change, variance.clip(0, 1)
+        is_trend = np.array([term.kind == "level" for term in regression.terms])[regression.blocks]
+        trend, seasons = (np.sum(x @ covariance * x, axis=2).T for x in (by_series * is_trend, by_series * ~is_trend))
+        return change, trend.clip(0, 1), seasons.clip(0, 1)
 
     def _selling(self) -> Selling:
         pauses, ahead = self.learnt.filter.pauses, np.arange(self.sales.horizon, dtype=float)[:, None]

@@ -160,6 +160,11 @@ class Hierarchy:
         self.values = self.values - covariance @ (self.effects[0][0] / self.variances[0])
         self.covariances[0] = self.covariances[0] + covariance
 
+    def shared_sd(self, j: int) -> Floats:
+        """The part of each series' sd for coefficient j that comes from doubt about the table's coefficients."""
+        kept = self._kept[:, j]
+        return np.sqrt(np.sum(kept @ self.covariances[0][0] * kept, axis=1).clip(0))
+
     def covariance(self) -> Floats:
         """Of each series' coefficients: series x coefficients x coefficients."""
         layers = zip(self.layers, self.covariances)

@@ -45,7 +45,8 @@ def levels(values: Floats, sales: Sales) -> tuple[Floats, Floats, Floats]:
     # A sale of several units says more than a sale of one. Drift leaves any mean uncertain by a fifth.
     precision = np.where(count > 0, np.minimum((selling + 0.5) * np.minimum(sale, 4), 25), 0)
     hierarchy = pooled(np.log((total + sale / 2) / count), precision, sales.groupings, 1.0)
-    unseen = np.where(count > 0, hierarchy.own_variance, hierarchy.covariance()[:, 0, 0])
+    # A first level is not the mean of all that follows, or no series would seem to drift.
+    unseen = np.where(count > 0, hierarchy.own_variance + TYPICAL_CV**2, hierarchy.covariance()[:, 0, 0])
     log_variance, typical = np.minimum(unseen, LARGEST_LOG_VARIANCE), hierarchy.values[:, 0]
     # The filter is about to see these sales, so it starts from the siblings, unless they are plainly no guide.
     siblings = hierarchy.centres[:, 0] + log_variance / 2

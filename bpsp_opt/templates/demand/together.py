@@ -1,16 +1,19 @@
 """How series move together: a shock for the whole table and one for each group, measured from recent errors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats, Mask, quietly
+from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.model.distributions.continuous import Normal
-from bpsp_opt.model.model import Model
+from bpsp_opt.model.nodes import Node
+from bpsp_opt.templates.demand.regression import Misses
 from bpsp_opt.templates.demand.siblings import Grouping
 
 RECENT = 200  # periods of errors
+LAGS = (1, 2)
 SWEEPS = 5
 MOST_SHARED = 0.95  # of a series' variance
 
@@ -23,15 +26,19 @@ class Together:
     loadings: Floats  # groupings x series
 
     @classmethod
-    @quietly
-    def measured(cls, scores: Floats, groups: list[Grouping]) -> "Together":
-        """From standardised errors, periods x series. Each grouping explains what the others have left."""
-        count, z = scores.shape[1], scores[-RECENT:].T
-        z = z / np.sqrt((np.sum(z**2, axis=1, keepdims=True) + 1) / (z.shape[1] + 1))
+    def matching(cls, scores: Floats, partners: Floats, groups: list[Grouping]) -> "Together":
+        """Loadings that give the covariances of each series' `scores` with the other series' `partners`.
+
+        Both are series x periods. Each grouping explains what the others have left.
+        """
+        count = len(scores)
         groups = [Grouping(np.zeros(count, dtype=int), np.ones(count)), *(g for g in groups if g.codes.any())]
         others = [(group.sums(np.ones(count))[group.codes] - 1) * group.weights for group in groups]
-        products = [z * (g.sums(z)[g.codes] - z) / np.maximum(n, 1)[:, None] for g, n in zip(groups, others)]
-        means, errors = np.mean(products, axis=2), np.var(products, axis=2) / z.shape[1]
+        products = [
+            scores * (group.sums(partners)[group.codes] - partners) / np.maximum(n, 1)[:, None]
+            for group, n in zip(groups, others)
+        ]
+        means, errors = np.mean(products, axis=2), np.var(products, axis=2) / scores.shape[1]
         loadings = np.zeros((len(groups), count))
         for k in [*range(len(groups))] * min(2 * len(groups) - 1, SWEEPS):
             loadings[k] = 0
@@ -43,14 +50,32 @@ class Together:
     def own(self) -> Floats:
         return np.sqrt(1 - np.sum(self.loadings**2, axis=0))
 
-    def shared(self, model: Model, name: str, periods: int) -> Any:
-        """The shared part of each score, periods x series, from a new outcome of this name."""
+    def shared(self, add: Callable[..., Node], name: str, periods: int) -> Any:
+        """The shared part of each score, periods x series. `add` is a model's `latent` or `predict`."""
         sizes = [group.codes.max() + 1 for group in self.groups]
-        shocks = model.predict(name, Normal(0, 1), (periods, int(sum(sizes))))
+        shocks = add(name, Normal(0, 1), (periods, int(sum(sizes))))
         firsts = np.cumsum(sizes) - sizes
         return sum(
             shocks[:, first + g.codes] * loading for g, first, loading in zip(self.groups, firsts, self.loadings)
         )
+
+
+def measured(misses: Misses, groups: list[Grouping]) -> tuple[Together, Together]:
+    """How the series' levels move together, and how their noise does.
+
+    What the levels share lingers in the errors of later periods, and what the noise shares does not.
+    """
+    scores = misses.scores[-RECENT:].T
+    scores = scores / np.sqrt((np.sum(scores**2, axis=1, keepdims=True) + 1) / (scores.shape[1] + 1))
+    before = sum(np.pad(scores, [(0, 0), (lag, 0)])[:, :-lag] for lag in LAGS) / len(LAGS)
+    # A filter's gain is the share of an error's variance that is the level's.
+    gains = misses.gain[-RECENT:][misses.weight[-RECENT:] > 0]
+    share = np.clip(np.median(gains), 0.05, 0.95) if gains.size else 0.5
+    lingering = before / (1 - share)  # each period, the filter has corrected that share of it
+    # Following a shared shock makes the next errors lean against it, though the levels then err together all the more.
+    lingering *= np.sum(scores.sum(axis=0) * before.sum(axis=0)) > np.sum(scores * before)
+    partners = scores + lingering / share, scores - lingering / (1 - share)
+    return Together.matching(scores, partners[0], groups), Together.matching(scores, partners[1], groups)
 
 
 def _explained(group: Grouping, groups: list[Grouping], loadings: Floats) -> Floats:
