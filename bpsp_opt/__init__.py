@@ -15,6 +15,7 @@ from bpsp_opt.methods.native import expectation, extensive_form, scenario_creato
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.solve import solve
 from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.categories import Categorical, Multinomial
 from bpsp_opt.model.distributions.continuous import (
     Beta,
     Exponential,
@@ -33,8 +34,10 @@ from bpsp_opt.model.distributions.continuous import (
 from bpsp_opt.model.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from bpsp_opt.model.distributions.mixtures import Mixture, ZeroInflated
 from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWishart, MultivariateNormal
+from bpsp_opt.model.distributions.truncated import Truncated
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.nodes import Node, apply
+from bpsp_opt.model.scan import scan
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.relaxations import Chance, OnAverage
 from bpsp_opt.risk.cvar import CVaR
@@ -54,6 +57,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "CVaR",
+    "Categorical",
     "Chance",
     "DataError",
     "Dirichlet",
@@ -74,6 +78,7 @@ __all__ = [
     "Mixture",
     "Model",
     "ModelError",
+    "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",
     "Node",
@@ -87,6 +92,7 @@ __all__ = [
     "Scenarios",
     "SolverError",
     "StudentT",
+    "Truncated",
     "Uniform",
     "Weibull",
     "ZeroInflated",
@@ -103,6 +109,7 @@ __all__ = [
     "optimality_gap",
     "plots",
     "queues",
+    "scan",
     "scenario_creator",
     "sieve",
     "solve",

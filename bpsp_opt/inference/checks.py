@@ -10,8 +10,9 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.beliefs import Belief
 from bpsp_opt.inference.variational.curvature import cell_log_likelihoods
 from bpsp_opt.model.density import Density
+from bpsp_opt.model.distributions.truncated import quantile_between
 from bpsp_opt.model.graph import in_order
-from bpsp_opt.model.observations import Data, certain
+from bpsp_opt.model.observations import Data
 from bpsp_opt.report import Report, Reported
 from bpsp_opt.sampling import EDGE, uniforms
 
@@ -82,11 +83,11 @@ def _simulated(density: Density, seen: Data, z: Array, rng: np.random.Generator)
     values, _ = density.evaluate(z[None], in_order(distribution.parameters))
     parameters = distribution.aligned((values[op] for op in distribution.parameters), data.ndim)
     u = np.clip(rng.random((2 + seen.censored.any(), *data.shape)), EDGE, 1 - EDGE)
+    drawn = np.where(np.isnan(data), np.nan, distribution.quantile(u[-2:], *parameters))
     if seen.censored.any():
-        beyond = np.where(certain(distribution, data), 1, np.exp(distribution.log_survival(data, *parameters)))
-        u[0] = np.clip(1 - u[0] * np.nan_to_num(beyond, nan=1.0), EDGE, 1 - EDGE)
-    drawn = np.where(np.isnan(data), np.nan, distribution.quantile(u, *parameters))
-    return np.where(seen.censored, np.maximum(drawn[0], data), data), drawn[-2], drawn[-1]
+        low, high = np.where(seen.censored, data, -np.inf), np.where(seen.censored, seen.upper, np.inf)
+        data = np.where(seen.censored, quantile_between(distribution, u[:1], low, high, *parameters)[0], data)
+    return data, drawn[0], drawn[1]
 
 
 @quietly

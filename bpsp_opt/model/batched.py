@@ -9,6 +9,7 @@ from autograd.tracer import getval, isbox
 
 from bpsp_opt.arrays import Array, Shape
 from bpsp_opt.errors import ModelError
+from bpsp_opt.model import linalg
 
 ALONG_AXIS = ("sum", "mean", "max", "min", "prod", "cumsum", "cumprod")
 
@@ -44,7 +45,7 @@ def sort(axis: int, batch: Array) -> Array:
 
 
 def cholesky(batch: Array) -> Array:
-    return anp.linalg.cholesky(batch)
+    return linalg.cholesky(batch)
 
 
 class UserFunction:

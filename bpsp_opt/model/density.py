@@ -78,9 +78,10 @@ class Density:
         self.spans = {op: slice(a, b) for op, a, b in zip(model.latents, ends, ends[1:])}
         self.dim = int(ends[-1])
         self.order = in_order([*model.latents, *(t for seen in model.observations for t in seen.terms)])
-        sizes = [op.size for op in self.order if not isinstance(op, Constant)]
+        computed = [op for op in self.order if not isinstance(op, Constant)]
         factoring = sum(4 * op.size * op.shape[-1] for op in model.latents if op.distribution.event_ndim == 2)
-        self.width, self.work = max([1, self.dim, *sizes]), max(1, sum(sizes) + factoring)
+        self.width = max([1, self.dim, *(op.largest for op in computed)])
+        self.work = max(1, sum(op.work for op in computed) + factoring)
 
     def evaluate(self, z: Array, order: list[Op]) -> tuple[dict[Op, Array], dict[Op, Array]]:
         """The values of `order` at `z`, and each latent's log Jacobian if it has one."""

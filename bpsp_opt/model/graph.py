@@ -13,9 +13,10 @@ import autograd.numpy as anp
 import numpy as np
 from scipy import sparse
 
-from bpsp_opt.arrays import MAX_VALUES, Array, Shape
+from bpsp_opt.arrays import MAX_VALUES, Array, Floats, Ints, Shape
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
+from bpsp_opt.model.links import UNTAGGED, Links, Rule, all_to_all
 
 SPECIAL = (
     "gammaln",
@@ -45,6 +46,24 @@ class Op:
 
     def compute(self, *values: Array) -> Array:
         raise NotImplementedError
+
+    @property
+    def largest(self) -> int:
+        """The numbers, per draw, in the largest array that computing it takes."""
+        return self.size
+
+    @property
+    def work(self) -> int:
+        """The numbers, per draw, that it computes."""
+        return self.size
+
+    def untraced(self) -> Callable[..., Floats]:
+        """`compute`, for a loop on plain arrays in which every microsecond counts."""
+        return self.compute
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        """Its entries' tags, from its arguments'. See `links.py`."""
+        return all_to_all(links, *tags)
 
     def with_args(self, args: list["Op"]) -> "Op":
         """The same operation on other arguments of the same shapes."""
@@ -82,6 +101,19 @@ class Elementwise(Op):
         result = function(*(pad(v, arg, len(self.shape)) for v, arg in zip(values, self.args)))
         return result.astype(float) if result.dtype == bool else result
 
+    def untraced(self) -> Callable[..., Floats]:
+        ufunc = getattr(np, self.function, None) if isinstance(self.function, str) else None
+        if not isinstance(ufunc, np.ufunc) or "d" * ufunc.nin + "->d" not in ufunc.types:
+            return self.compute
+        missing = [0 if isinstance(arg, Constant) else len(self.shape) - len(arg.shape) for arg in self.args]
+        if not any(missing):
+            return ufunc
+        keys = [(slice(None), *[None] * count) if count else ... for count in missing]
+        return lambda *values: ufunc(*[value[key] for value, key in zip(values, keys)])
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return links.join(*tags)
+
 
 class Gather(Op):
     """Any rearrangement: each entry is the entry of the argument at a flat `index`."""
@@ -89,6 +121,7 @@ class Gather(Op):
     def __init__(self, arg: Op, index: Array) -> None:
         super().__init__(np.shape(index), arg)
         self.index = np.ravel(index)
+        self.is_reshape = self.size == arg.size and bool((np.diff(self.index) == 1).all())
 
     @cached_property
     def scatter(self) -> Any:
@@ -96,7 +129,12 @@ class Gather(Op):
         return sparse.csc_array(columns, shape=(self.args[0].size, self.size))
 
     def compute(self, *values: Array) -> Array:
+        if self.is_reshape:
+            return anp.reshape(values[0], (len(values[0]), *self.shape))
         return special.gather(values[0], self.index.reshape(self.shape), self.scatter)
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return np.broadcast_to(tags[0], self.args[0].shape).ravel()[self.index].reshape(self.shape)
 
 
 class Regression(Op):
@@ -109,13 +147,22 @@ class Regression(Op):
     def compute(self, *values: Array) -> Array:
         return anp.dot(values[0], self.matrix.T)
 
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return links.reduce(np.where(self.matrix != 0, tags[0], UNTAGGED), (1,))[:, 0]
+
 
 class Batched(Op):
-    """Any function of whole batches. A constant argument arrives as a batch of one."""
+    """Any function of whole batches. A constant argument arrives as a batch of one.
 
-    def __init__(self, function: Callable[..., Array], shape: Shape, *args: Op) -> None:
+    `rule` says which entries it combines.
+    """
+
+    def __init__(self, function: Callable[..., Array], shape: Shape, *args: Op, rule: Rule = all_to_all) -> None:
         super().__init__(shape, *args)
-        self.function = function
+        self.function, self.rule = function, rule
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return self.rule(links, *(np.broadcast_to(own, arg.shape) for own, arg in zip(tags, self.args)))
 
     def compute(self, *values: Array) -> Array:
         return self.function(*(v[None] if isinstance(a, Constant) else v for v, a in zip(values, self.args)))
@@ -134,6 +181,10 @@ class Random(Op):
     def aligned(self, values: Iterable[Array]) -> list[Array]:
         """Parameter values, padded to broadcast against a batch of this node's values."""
         return self.distribution.aligned(values, len(self.shape))
+
+
+class Slot(Op):
+    """A value that a recursion hands to its step."""
 
 
 def pad(value: Array, op: Op, ndim: int) -> Array:
@@ -217,6 +268,11 @@ def typical_values(targets: list[Op], draws: int = 1) -> list[Array]:
         parameters = op.aligned(values[arg] for arg in op.args)
         return op.distribution.typical((draws, *op.shape), parameters, op.is_outcome)
 
+    values: dict[Op, Array] = {}
     with np.errstate(all="ignore"):
-        values = run(in_order(targets), realise)
+        for op in in_order(targets):
+            if isinstance(op, Slot):
+                values[op] = np.full((draws, *op.shape), 0.5)
+            else:
+                values[op] = realise(op, values) if isinstance(op, Random) else op.compute(*map(values.get, op.args))
     return [values[op] for op in targets]

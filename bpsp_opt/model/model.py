@@ -11,6 +11,7 @@ from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Constant, Gather, Op, Random, elementwise, in_order
 from bpsp_opt.model.nodes import Node, as_node, in_label_order
 from bpsp_opt.model.observations import Loss, Observation, check_before_outcomes, fits, observed
+from bpsp_opt.model.scan import in_a_step
 from bpsp_opt.tables import Labels, check_label_counts, reordering, to_labels
 
 MAX_LATENTS = 2_000_000
@@ -39,6 +40,13 @@ class Model:
                 f"The latent {name!r} has the discrete prior {prior.name}. Latents are continuous: sum a "
                 "discrete one out with Mixture or ZeroInflated, or make it an outcome with predict."
             )
+        if prior.has_atoms:
+            raise ModelError(
+                f"The prior of {name!r} puts a probability on exactly zero, and latents are continuous. Give that "
+                "part a small width, as in bp.Mixture([p, 1 - p], [bp.Normal(0, 0.01), slab]); or sum it out, "
+                "with a Mixture of the data's two distributions."
+            )
+        prior.check_has_density(name)
         if node.size + sum(latent.size for latent in self.latents) > MAX_LATENTS:
             raise ModelError(f"With {name!r} the model passes the limit of {MAX_LATENTS:,} latent values.")
         if start is not None:
@@ -69,15 +77,37 @@ class Model:
             op.is_assignable = True
         return self.named.setdefault(name, Node(op, _merged(given, node.labels)))
 
-    def observe(self, name: str, dist: Distribution, data: Any, censored: Any = None, power: float = 1.0) -> None:
-        """Add data. NaN is missing. Where `censored` is true, the real value was at least the recorded one.
+    def observe(
+        self, name: str, dist: Distribution, data: Any, censored: Any = None, power: float = 1.0, upper: Any = None
+    ) -> None:
+        """Add data.
 
-        The likelihood is raised to `power`: below 1, that tempers a model that you do not fully trust.
+        Parameters
+        ----------
+        name
+            A name that nothing else in the model has.
+        dist
+            The distribution of each cell. It broadcasts against the data, whose rows are the observations.
+        data
+            An array or a pandas object. NaN is missing.
+        censored
+            True where the real value was at least the recorded one, as sales are in a stock-out.
+        power
+            The likelihood is raised to it. Below 1, that tempers a model that you do not fully trust.
+        upper
+            The real value lay from `data` to `upper`, both included. Where `upper` equals the data or is NaN,
+            the value is exact. `inf` in `upper` is right censoring, and `-inf` in `data` is left censoring.
+
+        Examples
+        --------
+        >>> model.observe("sales", bp.Poisson(rate), sales, censored=sold_out)
+        >>> model.observe("lead_time", bp.Gamma(shape, rate), [3, -np.inf, 7], upper=[4, 2, np.inf])
         """
         self._check_new(name)
         self._check_distribution(name, dist)
         check_before_outcomes(f"The distribution of {name!r}", dist.parameters)
-        observation = observed(name, dist, data, censored, number_between("power", power, 0, np.inf))
+        dist.check_has_density(name)
+        observation = observed(name, dist, data, censored, upper, number_between("power", power, 0, np.inf))
         if len(observation.labels) > 1:
             self._check_order(name, observation.labels, dist.labels, dist.parameters)
         self.observations.append(observation)
@@ -144,6 +174,11 @@ class Model:
     def _check_new(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ModelError(f"The first argument is a name, such as 'demand'; not {name!r}.")
+        if in_a_step.get():
+            raise ModelError(
+                f"{name!r} is defined inside the step of bp.scan, which builds one graph for all rows. Define it "
+                "outside with one entry per row, and pass it to bp.scan as an input."
+            )
         if name in self.named or any(name == observation.name for observation in self.observations):
             raise ModelError(f"The model already has something named {name!r}. Choose another name.")
 

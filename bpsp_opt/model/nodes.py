@@ -10,7 +10,7 @@ import pandas as pd
 
 from bpsp_opt.arrays import MAX_VALUES, Array, Shape
 from bpsp_opt.errors import DataError, Error, ModelError, listing
-from bpsp_opt.model import batched, graph
+from bpsp_opt.model import batched, graph, links
 from bpsp_opt.model.graph import Batched, Constant, Gather, Op, Regression, folded
 from bpsp_opt.tables import Labels, labels_of, reordering, to_floats
 
@@ -208,7 +208,9 @@ def _joined(parts: Sequence[Any], function: Callable[[list[Array]], Array], what
     ends = np.cumsum([node.size for node in nodes])
     positions = [np.arange(end - node.size, end).reshape(node.shape) for node, end in zip(nodes, ends)]
     index = _positions(function, positions, f"{what} the shapes {[node.shape for node in nodes]}:")
-    flat = folded(Batched(batched.side_by_side, (int(ends[-1]),), *(node.op for node in nodes)))
+    flat = folded(
+        Batched(batched.side_by_side, (int(ends[-1]),), *(node.op for node in nodes), rule=links.concatenation)
+    )
     return Node(folded(Gather(flat, index)))
 
 
@@ -222,9 +224,11 @@ def _along_axis(name: str, node: Node, axis: Any = None, *, keepdims: bool = Fal
     )
     function = partial(batched.along_axis, name, tuple(a + 1 for a in axes))
     if name in ("cumsum", "cumprod"):
-        return Node(folded(Batched(function, node.shape, node.op)), node.labels)
+        rule = partial(links.along, axes, node.shape)
+        return Node(folded(Batched(function, node.shape, node.op, rule=rule)), node.labels)
     kept = [a for a in range(node.ndim) if a not in axes]
-    op = folded(Batched(function, tuple(node.shape[a] for a in kept), node.op)) if axes else node.op
+    shape = tuple(node.shape[a] for a in kept)
+    op = folded(Batched(function, shape, node.op, rule=partial(links.along, axes, shape))) if axes else node.op
     result = Node(op, tuple(node.labels[a] for a in kept))
     return _rearranged(result, partial(np.expand_dims, axis=axes), name) if keepdims else result
 
@@ -241,7 +245,8 @@ def _matmul(first: Any, second: Any) -> Node:
     columns = slice(-1, None) if right.ndim > 1 else slice(0)
     shape = (*batch, *left.shape[-2:-1], *right.shape[columns])
     labels = (*[None] * len(batch), *left.labels[-2:-1], *right.labels[columns])
-    return Node(folded(Batched(partial(batched.matmul, shape), shape, left.op, right.op)), labels)
+    rule = partial(links.matrix_product, shape)
+    return Node(folded(Batched(partial(batched.matmul, shape), shape, left.op, right.op, rule=rule)), labels)
 
 
 def _clip(node: Node, a_min: Any = None, a_max: Any = None) -> Node:
@@ -259,7 +264,12 @@ def _diff(node: Node, *, axis: int = -1) -> Node:
 
 
 def _sort(node: Node, axis: int = -1) -> Node:
-    return Node(Batched(partial(batched.sort, axis % node.ndim + 1), node.shape, node.op))
+    rule = partial(links.along, (axis,), node.shape)
+    return Node(Batched(partial(batched.sort, axis % node.ndim + 1), node.shape, node.op, rule=rule))
+
+
+def _cholesky(node: Node) -> Node:
+    return Node(Batched(batched.cholesky, node.shape, node.op, rule=partial(links.along, (-2, -1), node.shape)))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -274,7 +284,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "std": lambda node, axis=None: _variance(node, axis) ** 0.5,
     "diff": _diff,
     "sort": _sort,
-    "cholesky": lambda a: Node(Batched(batched.cholesky, a.shape, a.op)),
+    "cholesky": _cholesky,
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
     "size": lambda a: a.size,

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Array, Floats, Mask, quietly
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Constant, Op, typical_values
 from bpsp_opt.model.nodes import Node, as_node, in_label_order
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.supports import Positive, Unit
 from bpsp_opt.tables import Labels, refuse_cells
 
 
@@ -26,12 +25,15 @@ class Observation:
 
 @dataclass(frozen=True)
 class Data(Observation):
+    """Where a cell is `censored`, its real value lay from `values` to `upper`."""
+
     distribution: Distribution
-    values: Array
-    censored: Array
+    values: Floats
+    censored: Mask
+    upper: Floats
     labels: Labels
 
-    def by_cell(self, parameters: list[Array], draws: int, data: Array = None) -> Array:
+    def by_cell(self, parameters: list[Array], draws: int, data: Floats | None = None) -> Floats:
         """The log likelihood, unpooled: draws x rows x entries. `data` stands in for the values, uncensored."""
         distribution, values = self.distribution, self.values if data is None else data
         own, rows = (
@@ -40,8 +42,7 @@ class Data(Observation):
         )
         each = distribution.log_density(values[None], *own)
         if data is None and self.censored.any():
-            beyond = np.where(certain(distribution, values), 0, distribution.log_survival(values[None], *own))
-            each = np.where(self.censored, beyond, each)
+            each = np.where(self.censored, distribution.log_between(values[None], self.upper[None], *own), each)
         missing = np.isnan(values).reshape(*rows, -1).any(axis=-1)
         return np.broadcast_to(np.where(missing, 0, each), (draws, *rows)).reshape(draws, rows[0] if rows else 1, -1)
 
@@ -52,7 +53,7 @@ class Loss(Observation):
 
 
 @quietly
-def observed(name: str, distribution: Distribution, data: Any, censored: Any, weight: float) -> Data:
+def observed(name: str, distribution: Distribution, data: Any, censored: Any, upper: Any, weight: float) -> Data:
     owner = f"The data of {name!r}"
     table = as_node(data, owner)
     if not isinstance(table.op, Constant):
@@ -60,7 +61,8 @@ def observed(name: str, distribution: Distribution, data: Any, censored: Any, we
     if table.shape[1:] == (1,) and distribution.shape == table.shape[:1]:
         table = table[:, 0]  # a one-column table against one value per row
     if table.size == 0 and distribution.event_ndim < table.ndim:
-        return Data(name, [], weight, distribution, table.op.value, table.op.value > 0, table.labels)  # type: ignore[attr-defined]
+        empty = np.empty(table.shape)
+        return Data(name, [], weight, distribution, empty, empty > 0, empty, table.labels)
     if not fits(distribution.shape, table.shape):
         raise DataError(
             f"{owner} has shape {table.shape}, but its {distribution.name} has shape {distribution.shape}. "
@@ -70,24 +72,55 @@ def observed(name: str, distribution: Distribution, data: Any, censored: Any, we
     values = table.op.value  # type: ignore[attr-defined]
     present = ~np.isnan(values)
     flags = _censoring(name, censored, table, present)
-    refuse_cells(np.isinf(values), values, owner, "data must be finite. Write NaN for a gap.", table.labels)
+    ends = _upper_ends(name, upper, table, flags)
+    flags |= ends > values
+    why = "data must be finite. Write NaN for a gap; for a value below a limit, write -inf and give `upper`."
+    refuse_cells(np.isinf(values) & ~(flags & (values < 0)), values, owner, why, table.labels)
+    least = distribution.values_lie_in.ends[0]
+    if least > -np.inf:
+        values = np.where(np.isneginf(values), least, values)
     wrong, description = distribution.impossible(values, flags)
     why = f"a value of {distribution.name} is {description}. Correct it, or choose another distribution."
-    refuse_cells(wrong & present, values, owner, why, table.labels)
+    refuse_cells(wrong & present & ~np.isneginf(values), values, owner, why, table.labels)
+    _check_upper_ends(name, distribution, ends, flags, table.labels)
     _check_arguments(owner, distribution, table, present)
 
     terms = []
     if (present & ~flags).any():
         terms += distribution.likelihood(Cells(values, present & ~flags))
-    if (informative := flags & ~certain(distribution, values)).any():
-        terms += distribution.censored_likelihood(Cells(values, informative))
-    return Data(name, terms, weight, distribution, values, flags, table.labels)
+    if (at_least := flags & np.isinf(ends) & (values > least)).any():
+        terms += distribution.censored_likelihood(Cells(values, at_least))
+    if (bounded := flags & np.isfinite(ends)).any():
+        terms += distribution.interval_likelihood(Cells(values, bounded), ends)
+    return Data(name, terms, weight, distribution, values, flags, ends, table.labels)
 
 
-def certain(distribution: Distribution, values: Array) -> Array:
-    """Where "at least this value" says nothing."""
-    support = distribution.values_lie_in
-    return (values <= 0) & (support.discrete or isinstance(support, Positive | Unit))
+def _upper_ends(name: str, upper: Any, table: Node, at_least: Mask) -> Floats:
+    """The most that each value can have been: itself, where it is exact."""
+    values = table.op.value  # type: ignore[attr-defined]
+    if upper is None:
+        return np.where(at_least, np.inf, values)
+    owner = f"`upper` of {name!r}"
+    given = as_node(upper, owner)
+    if given.shape[1:] == (1,) and table.shape == given.shape[:1]:
+        given = given[:, 0]
+    if not isinstance(given.op, Constant) or not fits(given.shape, table.shape):
+        raise DataError(f"{owner} has shape {given.shape}. Give numbers in the data's shape, {table.shape}.")
+    ends = np.broadcast_to(in_label_order(given, table.labels).op.value, table.shape)  # type: ignore[attr-defined]
+    refuse_cells(ends < values, ends, owner, "it must not be below the data. Swap the two.", table.labels)
+    why = "`censored` says that this value has no upper end. Use one of the two for each cell."
+    refuse_cells(at_least & (ends > values) & np.isfinite(ends), ends, owner, why, table.labels)
+    return np.where(at_least, np.inf, np.where(np.isnan(ends + 0 * np.sign(values)), values, ends))
+
+
+def _check_upper_ends(name: str, distribution: Distribution, ends: Floats, censored: Mask, labels: Labels) -> None:
+    support, low = distribution.values_lie_in, as_node(distribution.bounds()[0]).op
+    least = low.value if isinstance(low, Constant) else -np.inf
+    wrong = (ends < least) if support.discrete or distribution.has_atoms else (ends <= least)
+    why = f"{distribution.name} has no values below it. Correct it, or choose another distribution."
+    refuse_cells(censored & wrong, ends, f"`upper` of {name!r}", why, labels)
+    why = "the upper end of a count is a whole number, which is included."
+    refuse_cells(censored & support.discrete & (ends != np.floor(ends)), ends, f"`upper` of {name!r}", why, labels)
 
 
 def fits(inner: tuple[int, ...], outer: tuple[int, ...]) -> bool:

@@ -27,7 +27,7 @@ class Simulator:
         self.targets, self.spans = targets, spans
         self.order = in_order(targets.values(), given=lambda op: is_latent(op) or op in known)
         self.width = max((span.stop for span in spans.values()), default=0)
-        self.largest = max((op.size for op in self.order if not isinstance(op, Constant)), default=1)
+        self.largest = max((op.largest for op in self.order if not isinstance(op, Constant)), default=1)
         loops = sum(not getattr(getattr(op, "function", None), "vectorized", True) for op in self.order)
         self.microseconds = 0.1 * self.width + 0.01 * self.largest + 20 * loops
 

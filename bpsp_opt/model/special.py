@@ -17,6 +17,8 @@ from bpsp_opt.arrays import Array, Shape
 
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 UNDERFLOW = 1e-250
+TINY = 1e-300  # keeps the log of an exact zero finite
+IMPOSSIBLE = -1e300  # a log density of minus infinity whose gradients stay finite
 FRACTION_DEPTH = 40  # ample so far out in a tail
 
 
@@ -63,6 +65,11 @@ ndtr = _with_partials(sc.ndtr, lambda _, x: np.exp(-x * x / 2 - LOG_SQRT_2PI))
 log_ndtr = _with_partials(sc.log_ndtr, lambda result, x: np.exp(-x * x / 2 - LOG_SQRT_2PI - result))
 xlogy = _with_partials(sc.xlogy, lambda _, x, y: np.log(y), lambda _, x, y: x / np.where(x == 0, 1, y))
 where = _with_partials(np.where, lambda *_: 0.0, lambda _, c, *__: c != 0, lambda _, c, *__: c == 0)
+
+
+def log_complement(log_p: Array) -> Array:
+    """log(1 - p), from log(p)."""
+    return anp.log(TINY - anp.expm1(log_p))
 
 
 def betaln(a: Array, b: Array) -> Array:

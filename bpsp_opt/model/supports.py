@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 from scipy import special as sc
 
 from bpsp_opt.arrays import Array, Shape
 from bpsp_opt.model import special
+from bpsp_opt.model.linalg import ROUNDING
 
 
 class Support:
@@ -18,6 +20,7 @@ class Support:
 
     description = "finite"
     discrete = False
+    ends = (-np.inf, np.inf)
 
     def contains(self, x: Array) -> Array:
         return np.isfinite(x)
@@ -33,6 +36,8 @@ class Support:
 
 
 class Positive(Support):
+    ends = (0.0, np.inf)
+
     def __init__(self, with_zero: bool) -> None:
         self.with_zero = with_zero
         self.description = "zero or more" if with_zero else "above zero"
@@ -48,6 +53,8 @@ class Positive(Support):
 
 
 class Unit(Support):
+    ends = (0.0, 1.0)
+
     def __init__(self, with_ends: bool) -> None:
         self.with_ends = with_ends
         self.description = "from 0 to 1" if with_ends else "strictly between 0 and 1"
@@ -63,16 +70,29 @@ class Unit(Support):
 
 
 class Interval(Support):
-    """Between the distribution's two parameters."""
+    """Between the distribution's first two parameters, which may be infinite."""
 
     def constrain(self, z: Array, parameters: Sequence[Array]) -> tuple[Array, Array | None]:
-        low, high = parameters
+        low, high = parameters[:2]
+        has_low, has_high = np.isfinite(getval(low)), np.isfinite(getval(high))
+        both = has_low & has_high
+        if not both.all():
+            low, high = special.where(has_low, low, 0.0), special.where(has_high, high, 0.0)
+        width = high - low if both.all() else special.where(both, high - low, 1.0)
         share, log_jacobian = UNIT.constrain(z, ())
-        return low + (high - low) * share, log_jacobian + anp.log(high - low)
+        x, log_jacobian = low + width * share, log_jacobian + anp.log(width)
+        if both.all():
+            return x, log_jacobian
+        side = 1.0 * has_low - has_high  # 1 above a bound, -1 below one, and 0 with both or neither
+        log_gap = np.abs(side) * z
+        open_ended = special.where(side != 0, low + high + side * anp.exp(log_gap), z)
+        return special.where(both, x, open_ended), special.where(both, log_jacobian, log_gap)
 
     def unconstrain(self, x: Array, parameters: Sequence[Array]) -> Array:
-        low, high = parameters
-        return sc.logit((x - low) / (high - low))
+        low, high = parameters[:2]
+        above, below = (np.log(np.where(np.isinf(gap), 1.0, gap)) for gap in (x - low, high - x))
+        one_sided = np.where(np.isinf(low) & np.isinf(high), x, above + below)
+        return np.where(np.isinf(high - low), one_sided, above - below)
 
 
 class Standardised(Support):
@@ -95,7 +115,7 @@ class Counts(Support):
     discrete = True
 
     def __init__(self, most: float = np.inf) -> None:
-        self.most = most
+        self.most, self.ends = most, (0.0, most)
         self.description = "0 or 1" if most == 1 else "a whole number, zero or more"
 
     def contains(self, x: Array) -> Array:
@@ -108,7 +128,7 @@ class Simplex(Support):
     description = "positive shares that sum to 1"
 
     def contains(self, x: Array) -> Array:
-        return (x > 0) & (np.abs(x.sum(axis=-1, keepdims=True) - 1) < 1e-6)
+        return (x > 0) & (np.abs(x.sum(axis=-1, keepdims=True) - 1) < ROUNDING * x.shape[-1])
 
     def free_shape(self, shape: Shape) -> Shape:
         return *shape[:-1], shape[-1] - 1
@@ -131,8 +151,11 @@ class Covariance(Support):
     def contains(self, x: Array) -> Array:
         if x.ndim < 2 or x.shape[-1] != x.shape[-2] or not np.isfinite(x).all():
             return np.zeros(x.shape, dtype=bool)
-        symmetric = np.abs(x - x.swapaxes(-1, -2)) <= 1e-8 * np.abs(x).max()
-        return symmetric & (np.linalg.eigvalsh(x)[..., :1, None] > 0)
+        symmetric = np.abs(x - x.swapaxes(-1, -2)) <= ROUNDING * np.abs(x).max()
+        return symmetric & self._has_valid_eigenvalues(np.linalg.eigvalsh(x))[..., None, None]
+
+    def _has_valid_eigenvalues(self, ascending: Array) -> Array:
+        return ascending[..., 0] > 0
 
     def free_shape(self, shape: Shape) -> Shape:
         return *shape[:-2], shape[-1] * (shape[-1] + 1) // 2
@@ -147,13 +170,22 @@ class Covariance(Support):
         return np.concatenate([np.log(diagonal), ratios], axis=-1)
 
 
+class Semidefinite(Covariance):
+    """Covariances that may be singular, as one estimated from fewer rows than columns is."""
+
+    description = "a symmetric, positive semidefinite matrix"
+
+    def _has_valid_eigenvalues(self, ascending: Array) -> Array:
+        return ascending[..., 0] >= -ROUNDING * ascending[..., -1]
+
+
 class Correlation(Covariance):
     """As the Gram matrix of U's rows scaled to unit length."""
 
     description = "a correlation matrix"
 
     def contains(self, x: Array) -> Array:
-        return super().contains(x) & ((np.abs(x - 1) < 1e-8) | ~np.eye(x.shape[-1], dtype=bool))
+        return super().contains(x) & ((np.abs(x - 1) < ROUNDING) | ~np.eye(x.shape[-1], dtype=bool))
 
     def free_shape(self, shape: Shape) -> Shape:
         return *shape[:-2], shape[-1] * (shape[-1] - 1) // 2

@@ -1,17 +1,20 @@
 """`Distribution`: what every distribution provides, and what a user's subclass must."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any, Self
 
+import autograd.numpy as anp
 import numpy as np
 
-from bpsp_opt.arrays import Array, Shape
+from bpsp_opt.arrays import Array, Floats, Mask, Shape
 from bpsp_opt.errors import ModelError
-from bpsp_opt.model import supports
+from bpsp_opt.model import special, supports
 from bpsp_opt.model.graph import Constant, Op, elementwise, pad
+from bpsp_opt.model.linalg import ROUNDING
 from bpsp_opt.model.nodes import Node, aligned, as_node, in_label_order
 from bpsp_opt.model.pooling import Cells
+from bpsp_opt.model.special import IMPOSSIBLE
 from bpsp_opt.model.supports import Support
 from bpsp_opt.tables import Labels, first_true, place
 
@@ -22,12 +25,15 @@ class Distribution:
     A subclass passes its parameters to `super().__init__`, sets `support` ("real", "positive",
     "non-negative", "unit" or "counts") and defines `log_density`. It adds `quantile` to be used in
     `predict`, and `log_survival` for censored data. Each gets the parameters as arrays that broadcast
-    against its first argument; the two logarithms must be autograd code.
+    against its first argument; the logarithms must be autograd code. `log_cdf` is optional: it keeps the
+    digits of censored data far out in the lower tail.
     """
 
     support: Support | str = "real"
     domains: dict[str, Support] = {}  # the parameters' names, and where they must lie
     has_location_and_scale = False  # as its last two parameters, on the unconstrained scale
+    has_atoms = False  # whether one value of a continuous distribution can have a probability of its own
+    has_monotone_quantile = True
     event_ndim = 0  # axes of one value
     parameter_ndims: Sequence[int] = ()  # the same for each parameter, if any has such axes
 
@@ -56,7 +62,47 @@ class Distribution:
 
     def log_survival(self, x: Array, *parameters: Array) -> Array:
         """The log probability of a value of at least `x`."""
-        raise ModelError(f"{self.name} has no log_survival method, so its data cannot be censored.")
+        raise ModelError(f"{self.name} has no log_survival method, so it cannot be censored or truncated.")
+
+    def log_cdf(self, x: Array, *parameters: Array) -> Array:
+        """The log probability of a value of at most `x`."""
+        return special.log_complement(self.log_survival(x + self.values_lie_in.discrete, *parameters))
+
+    def log_between(self, low: Array, high: Array, *parameters: Array) -> Array:
+        """The log probability of a value from `low` to `high`, which may lie beyond the ends of the support."""
+        (first, last), step = self.values_lie_in.ends, self.values_lie_in.discrete
+
+        def at_least(x: Array) -> Array:
+            return self._tail(self.log_survival, x, x <= first, x >= last + step, parameters)
+
+        def at_most(x: Array) -> Array:
+            return self._tail(self.log_cdf, x, x >= last, x <= first - step, parameters)
+
+        if np.all(high >= last):
+            return at_least(low)
+        if np.all(low <= first):
+            return at_most(high)
+        # The difference is taken within the smaller tail, where it keeps its digits.
+        from_low, to_high = at_least(low), at_most(high)
+        is_upper = from_low < to_high
+        whole = special.where(is_upper, from_low, to_high)
+        excess = special.where(is_upper, at_least(high + step), at_most(low - step))
+        return whole + special.log_complement(anp.minimum(excess - whole, 0.0))
+
+    def _tail(self, function: Callable[..., Array], x: Array, sure: Mask, never: Mask, parameters: Any) -> Array:
+        outside = sure | never
+        if not np.any(outside):
+            return function(x, *parameters)
+        known = np.where(sure, 0.0, IMPOSSIBLE)
+        if np.all(outside):
+            return known
+        # A count of 1 has values below it, and a count of 0 has values above it.
+        inside = float(function == self.log_survival) if self.values_lie_in.discrete else 0.5
+        return special.where(outside, known, function(special.where(outside, inside, x), *parameters))
+
+    def bounds(self) -> tuple[Any, Any]:
+        """The least and the greatest value, as numbers or nodes."""
+        return self.values_lie_in.ends
 
     def log_prior(self, x: Array, *parameters: Array) -> Array:
         """Values by draw, on axis 0, whose sum is the log density. A subclass may fuse the sum."""
@@ -107,6 +153,9 @@ class Distribution:
         own = self.parameter_ndims or [0] * len(self.nodes)
         return [pad(v, op, ndim - self.event_ndim + k) for v, op, k in zip(values, self.parameters, own)]
 
+    def check_has_density(self, owner: str) -> None:
+        """Refuse parameters at which values can be drawn, but have no density."""
+
     def typical(self, shape: Shape, parameters: list[Array], is_outcome: bool) -> Array:
         """A central value, for starting points and for finding shapes."""
         support = self.values_lie_in
@@ -120,7 +169,7 @@ class Distribution:
         sensible = np.abs(support.unconstrain(median, parameters)) < (np.inf if support is supports.REAL else 30)
         return np.where(sensible, median, origin)
 
-    def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
+    def impossible(self, x: Floats, censored: Mask) -> tuple[Mask, str]:
         """Which data cannot have come from this distribution, and what they should be."""
         support = self.values_lie_in
         at_least_zero = censored & (x == 0) & isinstance(support, supports.Positive | supports.Unit)
@@ -135,5 +184,30 @@ class Distribution:
         groups = cells.pool(cells.data, *self.parameters)
         return [elementwise("multiply", groups.sum(), elementwise(self.log_survival, *groups.ops))]
 
+    def interval_likelihood(self, cells: Cells, upper: Floats) -> list[Op]:
+        groups = cells.pool(cells.data, Constant(upper), *self.parameters)
+        return [elementwise("multiply", groups.sum(), elementwise(self.log_interval, *groups.ops))]
+
+    def log_interval(self, low: Array, high: Array, *parameters: Array) -> Array:
+        """`log_between`, with an axis of draws, even where the interval holds every value."""
+        return self.log_between(low, high, *parameters) + sum(0.0 * anp.isfinite(x) for x in parameters)
+
     def __repr__(self) -> str:
         return f"{self.name}(shape={self.shape})"
+
+
+def check_part(owner: str, part: Any) -> None:
+    if not isinstance(part, Distribution) or part.event_ndim:
+        raise ModelError(f"{owner} is built from distributions of one number, such as Poisson; not {part!r}.")
+
+
+def checked_shares(value: Any, owner: str) -> Node:
+    """Probabilities on the last axis, made to sum to exactly 1."""
+    shares = as_node(value, owner)
+    if not shares.ndim:
+        raise ModelError(f"{owner} must have one entry for each category, on the last axis.")
+    if isinstance(shares.op, Constant):
+        values = shares.op.value
+        if (values < 0).any() or not np.allclose(values.sum(axis=-1), 1, atol=ROUNDING):
+            raise ModelError(f"{owner} must not be negative, and must sum to 1.")
+    return shares / shares.sum(-1, keepdims=True)

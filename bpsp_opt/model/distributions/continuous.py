@@ -73,6 +73,9 @@ class Normal(Distribution):
     def log_survival(self, x: Array, mean: Array, sd: Array) -> Array:
         return special.log_ndtr((mean - x) / sd)
 
+    def log_cdf(self, x: Array, mean: Array, sd: Array) -> Array:
+        return special.log_ndtr((x - mean) / sd)
+
     def likelihood(self, cells: Cells) -> list[Op]:
         return [_normal_likelihood(cells, cells.values, self.parameters)]
 
@@ -95,7 +98,10 @@ class LogNormal(Distribution):
         return np.exp(mu + sigma * sc.ndtri(u))
 
     def log_survival(self, x: Array, mu: Array, sigma: Array) -> Array:
-        return special.log_ndtr((mu - np.log(x)) / sigma)
+        return special.log_ndtr((mu - anp.log(x)) / sigma)
+
+    def log_cdf(self, x: Array, mu: Array, sigma: Array) -> Array:
+        return special.log_ndtr((anp.log(x) - mu) / sigma)
 
     def likelihood(self, cells: Cells) -> list[Op]:
         logs = np.log(cells.values)
@@ -127,6 +133,9 @@ class StudentT(Distribution):
         z = z + 1e-6 * (anp.abs(z) < 1e-7)  # the formula is 0 x infinity at the centre
         tail = special.log_betainc(df / 2, 0.5, df / (df + z * z)) - LOG_2
         return special.where(z > 0, tail, anp.log1p(-anp.exp(tail)))
+
+    def log_cdf(self, x: Array, df: Array, loc: Array, scale: Array) -> Array:
+        return self.log_survival(-x, df, -loc, scale)
 
 
 class HalfNormal(Distribution):
@@ -203,6 +212,9 @@ class Gamma(Distribution):
     def log_survival(self, x: Array, shape: Array, rate: Array) -> Array:
         return special.log_gammaincc(shape, rate * x)
 
+    def log_cdf(self, x: Array, shape: Array, rate: Array) -> Array:
+        return special.log_gammainc(shape, rate * x)
+
     def likelihood(self, cells: Cells) -> list[Op]:
         groups = cells.pool(*self.parameters)
         statistics = groups.sum(), groups.sum(cells.values), groups.sum(np.log(cells.values))
@@ -224,6 +236,9 @@ class InverseGamma(Distribution):
 
     def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
         return special.log_gammainc(shape, scale / x)
+
+    def log_cdf(self, x: Array, shape: Array, scale: Array) -> Array:
+        return special.log_gammaincc(shape, scale / x)
 
 
 class Weibull(Distribution):
@@ -260,6 +275,9 @@ class Beta(Distribution):
     def log_survival(self, x: Array, a: Array, b: Array) -> Array:
         return special.log_betainc(b, a, 1 - x)
 
+    def log_cdf(self, x: Array, a: Array, b: Array) -> Array:
+        return special.log_betainc(a, b, x)
+
 
 class Uniform(Distribution):
     support = Interval()
@@ -279,6 +297,15 @@ class Uniform(Distribution):
 
     def log_survival(self, x: Array, low: Array, high: Array) -> Array:
         return anp.log(anp.minimum((high - x) / (high - low), 1.0))
+
+    def log_between(self, start: Array, end: Array, low: Array, high: Array) -> Array:  # type: ignore[override]
+        overlap = special.where(end < high, end, high) - special.where(start > low, start, low)
+        return special.where(
+            overlap > 0, anp.log(special.where(overlap > 0, overlap, 1.0) / (high - low)), special.IMPOSSIBLE
+        )
+
+    def bounds(self) -> tuple[Any, Any]:
+        return self.nodes[0], self.nodes[1]
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         low, high = (op.value if isinstance(op, Constant) else np.nan for op in self.parameters)

@@ -13,10 +13,8 @@ from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.count_quantiles import count_quantile
 from bpsp_opt.model.graph import Batched, Constant, Elementwise, Gather, Op, elementwise, folded, pad
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.special import gammaln, xlogy
+from bpsp_opt.model.special import TINY, gammaln, xlogy
 from bpsp_opt.model.supports import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITY
-
-TINY = 1e-300  # keeps the log of a mean of exactly zero finite
 
 
 def _log_factorials(cells: Cells) -> Op:
@@ -93,6 +91,9 @@ class Poisson(Distribution):
     def log_survival(self, x: Array, mean: Array) -> Array:
         return special.log_gammainc(x, mean)
 
+    def log_cdf(self, x: Array, mean: Array) -> Array:
+        return special.log_gammaincc(x + 1, mean)
+
     def likelihood(self, cells: Cells) -> list[Op]:
         groups = cells.pool(_log_mean(self.parameters[0]))
         statistics = [groups.sum(), groups.sum(cells.values)]
@@ -126,6 +127,9 @@ class NegativeBinomial(Distribution):
 
     def log_survival(self, x: Array, mean: Array, dispersion: Array) -> Array:
         return special.log_betainc(x, dispersion, mean / (mean + dispersion))
+
+    def log_cdf(self, x: Array, mean: Array, dispersion: Array) -> Array:
+        return special.log_betainc(dispersion, x + 1, dispersion / (mean + dispersion))
 
     def likelihood(self, cells: Cells) -> list[Op]:
         mean, dispersion = self.parameters
@@ -182,7 +186,10 @@ class Binomial(Distribution):
         return np.where(k >= n, 1.0, sc.betainc(np.maximum(n - k, 1), k + 1, 1 - p))
 
     def log_survival(self, x: Array, n: Array, p: Array) -> Array:
-        return special.log_betainc(x, n - x + 1, p)
+        return special.where(x > n, special.IMPOSSIBLE, special.log_betainc(x, anp.maximum(n - x + 1, 1), p))
+
+    def log_cdf(self, x: Array, n: Array, p: Array) -> Array:
+        return special.where(x >= n, 0.0, special.log_betainc(anp.maximum(n - x, 1), x + 1, 1 - p))
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         n = self.parameters[0]

@@ -9,27 +9,18 @@ import numpy as np
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
-from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.base import Distribution, check_part, checked_shares
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.nodes import as_node
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.supports import COUNTS, NON_NEGATIVE, PROBABILITY, REAL, Interval, Positive, Unit
+from bpsp_opt.model.special import IMPOSSIBLE, TINY
+from bpsp_opt.model.supports import COUNTS, NON_NEGATIVE, PROBABILITY, REAL, Unit
 from bpsp_opt.sampling import EDGE
 
-IMPOSSIBLE = -1e300  # a log density of minus infinity whose gradients stay finite
 
-
-def _check_part(owner: str, part: Any) -> None:
-    if not isinstance(part, Distribution) or part.event_ndim:
-        raise ModelError(f"{owner} is built from distributions of one number, such as Poisson; not {part!r}.")
-
-
-def _at_least(part: Distribution, x: Array, parameters: Sequence[Array]) -> Array:
-    """`log_survival`, also for an `x` at or below the lower end of the support."""
-    if part.values_lie_in is REAL or isinstance(part.values_lie_in, Interval):
-        return part.log_survival(x, *parameters)
-    safe = 1.0 if part.values_lie_in.discrete else 0.5
-    return (x > 0) * part.log_survival(np.where(x > 0, x, safe), *parameters)
+def _is_non_negative(part: Distribution) -> bool:
+    low = as_node(part.bounds()[0]).op
+    return isinstance(low, Constant) and bool((low.value >= 0).all())
 
 
 def _inside(part: Distribution, x: Array, parameters: Sequence[Array], wanted: Array) -> Array:
@@ -48,18 +39,20 @@ class ZeroInflated(Distribution):
     domains = {"p_zero": PROBABILITY}
 
     def __init__(self, dist: Distribution, p_zero: Any) -> None:
-        _check_part(self.name, dist)
+        check_part(self.name, dist)
         super().__init__(p_zero, *dist.nodes)
         self.part = dist
         inner = dist.values_lie_in
-        self.support = COUNTS if inner.discrete else NON_NEGATIVE if isinstance(inner, Positive | Unit) else REAL
+        self.support = COUNTS if inner.discrete else NON_NEGATIVE if _is_non_negative(dist) else REAL
+        self.has_atoms = not inner.discrete
+        self.has_monotone_quantile = dist.has_monotone_quantile and self.support is not REAL
 
     def log_density(self, x: Array, p_zero: Array, *rest: Array) -> Array:
         usual = _inside(self.part, x, rest, (x != 0) | self.values_lie_in.discrete) + anp.log1p(-p_zero)
-        return anp.logaddexp(usual, special.where(x == 0, anp.log(p_zero + 1e-300), IMPOSSIBLE))
+        return anp.logaddexp(usual, special.where(x == 0, anp.log(p_zero + TINY), IMPOSSIBLE))
 
     def log_zero(self, p_zero: Array, *rest: Array) -> Array:  # type: ignore[override]
-        inflated = anp.log(p_zero + 1e-300)
+        inflated = anp.log(p_zero + TINY)
         return (
             anp.logaddexp(inflated, anp.log1p(-p_zero) + self.part.log_zero(*rest))
             if self.values_lie_in.discrete
@@ -70,9 +63,12 @@ class ZeroInflated(Distribution):
         within = np.clip((u - p_zero) / np.maximum(1 - p_zero, EDGE), EDGE, 1 - EDGE)
         return np.where(u <= p_zero, 0.0, self.part.quantile(within, *rest))
 
-    def log_survival(self, x: Array, p_zero: Array, *rest: Array) -> Array:
-        usual = _at_least(self.part, x, rest) + anp.log1p(-p_zero)
-        return anp.logaddexp(usual, special.where(x <= 0, anp.log(p_zero + 1e-300), IMPOSSIBLE))
+    def log_between(self, low: Array, high: Array, p_zero: Array, *rest: Array) -> Array:  # type: ignore[override]
+        usual = self.part.log_between(low, high, *rest) + anp.log1p(-p_zero)
+        return anp.logaddexp(usual, special.where((low <= 0) & (high >= 0), anp.log(p_zero + TINY), IMPOSSIBLE))
+
+    def log_survival(self, x: Array, *parameters: Array) -> Array:
+        return self.log_between(x, np.inf, *parameters)
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         wrong, description = self.part.impossible(x, censored)
@@ -95,28 +91,26 @@ class ZeroInflated(Distribution):
 class Mixture(Distribution):
     """A value of one of `dists`, chosen with the probabilities on the last axis of `weights`."""
 
+    has_monotone_quantile = False
+
     def __init__(self, weights: Any, dists: Sequence[Distribution]) -> None:
         self.parts: list[Any] = list(dists) if isinstance(dists, list | tuple) else [dists]
         for part in self.parts:
-            _check_part(self.name, part)
-        shares = as_node(weights, "Mixture's weights")
+            check_part(self.name, part)
+        shares = checked_shares(weights, "Mixture's weights")
         if shares.shape[-1:] != (len(self.parts),):
             raise ModelError(f"Mixture has {len(self.parts)} parts, but weights of shape {shares.shape}.")
-        if isinstance(shares.op, Constant) and (
-            (shares.op.value < 0).any() or not np.allclose(shares.op.value.sum(axis=-1), 1, atol=1e-6)
-        ):
-            raise ModelError("Mixture's weights must not be negative, and must sum to 1.")
         kinds = [part.values_lie_in for part in self.parts]
         if len({kind.discrete for kind in kinds}) > 1:
             raise ModelError("Mixture's parts must be all counts or all continuous. See ZeroInflated.")
-        shares = shares / shares.sum(-1, keepdims=True)
+        self.has_atoms = any(part.has_atoms for part in self.parts)
         own = [shares[..., k] for k in range(len(self.parts))]
         super().__init__(*own, *(node for part in self.parts for node in part.nodes))
         if kinds[0].discrete:
             self.support = COUNTS
         elif all(isinstance(kind, Unit) for kind in kinds):
             self.support = kinds[0]
-        elif all(isinstance(kind, Positive | Unit) for kind in kinds):
+        elif all(map(_is_non_negative, self.parts)):
             self.support = NON_NEGATIVE
 
     def _split(self, parameters: Sequence[Array]) -> Iterator[tuple[Array, Distribution, Sequence[Array]]]:
@@ -130,7 +124,7 @@ class Mixture(Distribution):
         for weight, part, own in self._split(parameters):
             possible = part.values_lie_in.contains(special.getval(x))
             density = part.log_density(x, *own) if np.all(possible) else _inside(part, x, own, possible)
-            terms.append(anp.log(weight + 1e-300) + density)
+            terms.append(anp.log(weight + TINY) + density)
         return special.logsumexp(terms)
 
     def quantile(self, u: Array, *parameters: Array) -> Array:
@@ -142,9 +136,12 @@ class Mixture(Distribution):
             below = below + weight
         return result
 
-    def log_survival(self, x: Array, *parameters: Array) -> Array:
+    def log_between(self, low: Array, high: Array, *parameters: Array) -> Array:
         parts = self._split(parameters)
-        return special.logsumexp([anp.log(w + 1e-300) + _at_least(part, x, own) for w, part, own in parts])
+        return special.logsumexp([anp.log(w + TINY) + part.log_between(low, high, *own) for w, part, own in parts])
+
+    def log_survival(self, x: Array, *parameters: Array) -> Array:
+        return self.log_between(x, np.inf, *parameters)
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         verdicts = [part.impossible(x, censored) for part in self.parts]

@@ -10,17 +10,18 @@ from scipy import special as sc
 
 from bpsp_opt.arrays import Array, Shape, first_of_each, group_codes
 from bpsp_opt.errors import DataError, ModelError, whole_number
+from bpsp_opt.model import linalg, links
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Batched, Constant, Op, folded
 from bpsp_opt.model.nodes import Node, aligned, in_label_order
 from bpsp_opt.model.pooling import Cells
 from bpsp_opt.model.special import LOG_SQRT_2PI, gammaln
-from bpsp_opt.model.supports import POSITIVE, REAL, Correlation, Covariance, Simplex
+from bpsp_opt.model.supports import POSITIVE, REAL, Correlation, Covariance, Semidefinite, Simplex
 from bpsp_opt.tables import Labels
 
 
 def _log_determinant(matrix: Array) -> Array:
-    factor = anp.linalg.cholesky(matrix)
+    factor = linalg.cholesky(matrix)
     return 2 * anp.sum(anp.log(anp.sum(factor * np.eye(matrix.shape[-1]), axis=-1)), axis=-1)
 
 
@@ -43,7 +44,8 @@ class Multivariate(Distribution):
         rows = copy(self)
         rows.nodes = nodes
         shape = data.shape[: data.ndim - self.event_ndim]
-        return folded(Batched(partial(rows._padded_density, data), shape, *rows.parameters))
+        rule = partial(links.by_row, tuple(self.parameter_ndims))
+        return folded(Batched(partial(rows._padded_density, data), shape, *rows.parameters, rule=rule))
 
     def _padded_density(self, data: Array, *batches: Array) -> Array:
         values = (v[0] if isinstance(op, Constant) else v for v, op in zip(batches, self.parameters))
@@ -70,6 +72,9 @@ class Multivariate(Distribution):
     def censored_likelihood(self, cells: Cells) -> list[Op]:
         raise ModelError(f"Data of {self.name} cannot be censored. Model each column on its own.")
 
+    def interval_likelihood(self, cells: Cells, upper: Array) -> list[Op]:
+        return self.censored_likelihood(cells)
+
 
 class Dirichlet(Multivariate):
     """Shares that sum to 1 along the last axis."""
@@ -94,7 +99,7 @@ class Dirichlet(Multivariate):
 class MultivariateNormal(Multivariate):
     """Correlated normals along the last axis. Missing entries of a row are integrated out."""
 
-    domains = {"mean": REAL, "cov": Covariance()}
+    domains = {"mean": REAL, "cov": Semidefinite()}
     parameter_ndims = (1, 2)
 
     def __init__(self, mean: Any, cov: Any) -> None:
@@ -114,6 +119,14 @@ class MultivariateNormal(Multivariate):
         mean, cov = self.nodes
         return self.with_nodes([in_label_order(mean, labels), in_label_order(cov, labels[-1:] * 2)])
 
+    def check_has_density(self, owner: str) -> None:
+        cov = self.parameters[1]
+        if isinstance(cov, Constant) and not Covariance().contains(cov.value).all():
+            raise ModelError(
+                f"The MultivariateNormal of {owner!r} has a singular cov, so it has no density and can only be "
+                "used in predict. Add a little to the diagonal, or drop the columns that others determine."
+            )
+
     def log_density(self, x: Array, mean: Array, cov: Array) -> Array:
         gap, precision = x - mean, anp.linalg.inv(_symmetric(cov))
         if precision.ndim == 2 or (gap.ndim > 2 and precision.shape[-3] == 1):  # all rows share it
@@ -124,7 +137,7 @@ class MultivariateNormal(Multivariate):
         return -0.5 * (quadratic + _log_determinant(_symmetric(cov))) - x.shape[-1] * LOG_SQRT_2PI
 
     def quantile(self, u: Array, mean: Array, cov: Array) -> Array:
-        return mean + np.einsum("...ij,...j->...i", np.linalg.cholesky(cov), sc.ndtri(u))
+        return mean + np.einsum("...ij,...j->...i", linalg.covariance_root(cov), sc.ndtri(u))
 
     def likelihood(self, cells: Cells) -> list[Op]:
         table = cells.data.value.reshape(-1, self.shape[-1])
