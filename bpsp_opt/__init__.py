@@ -8,8 +8,9 @@ from bpsp_opt.analysis.scenario_analysis import compare, sweep, value_of_informa
 from bpsp_opt.analysis.study import study
 from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
 from bpsp_opt.history import tidy_history
+from bpsp_opt.inference import prior as _prior  # noqa: F401  (it gives Model.prior its body)
 from bpsp_opt.inference.fit import fit
-from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.inference.posterior import Posterior, load
 from bpsp_opt.methods.calibration.minmax import LCVB, RSVB
 from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
 from bpsp_opt.methods.result import Result
@@ -106,6 +107,7 @@ __all__ = [
     "expectation",
     "extensive_form",
     "fit",
+    "load",
     "optimality_gap",
     "plots",
     "queues",

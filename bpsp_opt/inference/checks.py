@@ -8,7 +8,7 @@ import pandas as pd
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.beliefs import Belief
-from bpsp_opt.inference.variational.curvature import cell_log_likelihoods
+from bpsp_opt.inference.curvature import cell_log_likelihoods
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.distributions.truncated import quantile_between
 from bpsp_opt.model.graph import in_order
@@ -66,7 +66,7 @@ def check(density: Density, belief: Belief, rng: np.random.Generator) -> Check:
         if not seen.distribution.has_quantile:
             continue
         count = int(np.clip(2e7 / seen.values.size, 60, 400))
-        z = density.unconstrain(belief.latents(rng.permutation(uniforms(count, belief.width, rng))))
+        z = density.unconstrain(belief.latents(uniforms(count, belief.width, rng)[rng.permutation(count)]))
         for test, (observed, replicated) in _statistics(density, seen, z, rng).items():
             above = np.mean(replicated > observed) + np.mean(replicated == observed) / 2
             advice = ADVICE[test][0] if above < LEVEL else ADVICE[test][1] if above > 1 - LEVEL else ""

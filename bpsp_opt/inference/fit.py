@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.errors import Error, ModelError
+from bpsp_opt.errors import Error, ModelError, check_type
 from bpsp_opt.inference.beliefs import Parametric, Particles, PointMass
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.inference.variational import asymptotic, elbo, gibbs
-from bpsp_opt.inference.variational.families import StudentT
+from bpsp_opt.inference.variational import asymptotic, elbo, gibbs, warm_start
+from bpsp_opt.inference.variational.discontinuities import refuse_jumps
+from bpsp_opt.inference.variational.families import Family, MeanField, StudentT
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.sampling import generator
@@ -17,19 +18,41 @@ from bpsp_opt.sampling import generator
 FAMILIES = ("auto", "meanfield", "fullrank", "lowrank", "student", "laplace", "sandwich", "map", "mle")
 DENSE_FAMILIES = ("fullrank", "student", "laplace", "sandwich")
 MAX_DENSE = 2000  # latent values under a full covariance matrix
+STUDENT_DFS = (30.0, 10.0, 5.0, 3.0)
 
 
-def fit(model: Model, family: str = "auto", seed: int = 0) -> Posterior:
+def fit(model: Model, family: str = "auto", seed: int = 0, start: Posterior | None = None) -> Posterior:
     """Approximate the model's posterior. There is nothing to tune, and a fit that fails is an error.
 
-    The variational families are "meanfield", "fullrank", "lowrank" and "student"; "auto" is full rank
-    for a small model and mean field for a large one. "laplace" and "sandwich" are Gaussians at the mode,
-    and "map" and "mle" are point masses.
+    Parameters
+    ----------
+    model
+        It is copied, so later additions to it leave the posterior alone.
+    family
+        The variational families are "meanfield", "fullrank", "lowrank" and "student"; "auto" is full rank for a
+        small model and mean field for a large one. "laplace" and "sandwich" are Gaussians at the mode, and "map"
+        and "mle" are point masses.
+    seed
+        The same seed gives the same fit.
+    start
+        An earlier posterior, whose model may have had fewer rows or other series. Latents are matched by name, and
+        their entries by label or else by position. It saves time, and the answer is that of a fresh fit.
+
+    Returns
+    -------
+    Posterior
+        An approximation, q. Its `refine` gives the posterior itself.
+
+    Examples
+    --------
+    >>> yesterday = bp.fit(bp.demand_model(history[:-1]))
+    >>> today = bp.fit(bp.demand_model(history), start=yesterday)
     """
     if not isinstance(model, Model):
         raise ModelError(f"fit takes a bp.Model, not {type(model).__name__}.")
     if not isinstance(family, str) or family not in FAMILIES:
         raise ModelError(f"family={family!r} is unknown. Use one of {FAMILIES}.")
+    check_type("start", start, Posterior | None, "a posterior from bp.fit or bp.load")
     model, rng = model.copy(), generator(seed)
     density = Density(model)
     if not density.dim:
@@ -41,25 +64,44 @@ def fit(model: Model, family: str = "auto", seed: int = 0) -> Posterior:
         )
     gibbs.check_gradients(model, rng)
     if (calibrated := gibbs.calibrated(model, rng)) is not model:
-        model, density = calibrated, Density(calibrated)
-    rough = elbo.rough_fit(density, rng)
+        density = Density(calibrated)
+    if family == "auto":  # low rank converges too slowly to be a default
+        family = "fullrank" if elbo.affords_full_rank(density) else "meanfield"
+    if start is not None and start.model.latents:
+        with suppress(Error):  # a start that leads nowhere must not change the answer
+            return _fitted(density, family, _warm(density, start, family, generator(seed)), seed, is_near=True)
+    return _fitted(density, family, elbo.rough_fit(density, rng), seed)
+
+
+def _warm(density: Density, start: Posterior, family: str, rng: np.random.Generator) -> Family:
+    earlier = Density(start.model)
+    source = warm_start.sources(density, earlier)
+    if (source == warm_start.NEW).all():
+        return elbo.rough_fit(density, rng)
+    q = warm_start.carried_over(density, start.q or warm_start.moments(earlier, start.belief), source, family)
+    return elbo.rough_fit(density, rng, q.mean, q.sd) if (source == warm_start.NEW).any() else q
+
+
+def _fitted(density: Density, family: str, start: Family, seed: int, is_near: bool = False) -> Posterior:
+    model, rng, rough = density.model, generator(seed, elbo.STREAM), MeanField(start.mean, start.sd)
+    refuse_jumps(density, start)
     if family in ("map", "mle"):
         natural = Density(model, prior=family == "map", jacobian=False)
         return Posterior(model, PointMass(natural, asymptotic.mode(natural, rough), rough.sd), family)
     if family in ("laplace", "sandwich"):
         return Posterior(model, Parametric(density, getattr(asymptotic, family)(density, rough, rng)), family)
-    if family == "auto":  # low rank converges too slowly to be a default
-        family = "fullrank" if elbo.affords_full_rank(density) else "meanfield"
-    optimum = elbo.maximise(density, elbo.widened(rough, family.replace("student", "fullrank"), rng), rng)
+    if start.name != family:
+        start = elbo.widened(density, rough, family.replace("student", "fullrank"))
+    optimum = elbo.maximise(density, start, rng, is_near)
     if family == "student":
-        optimum = _best_tails(density, optimum, rng)
-    return Posterior(model, Parametric(density, optimum.q), family, optimum)
+        optimum = _best_tails(density, optimum, seed)
+    return Posterior(model, Parametric(density, optimum.q), family, optimum, seed=int(seed))
 
 
-def _best_tails(density: Density, gaussian: elbo.Optimum, rng: np.random.Generator) -> elbo.Optimum:
+def _best_tails(density: Density, gaussian: elbo.Optimum, seed: int) -> elbo.Optimum:
     fits: list[elbo.Optimum] = []
     start: Any = gaussian.q
-    for df in (30.0, 10.0, 5.0, 3.0):
+    for df in STUDENT_DFS:
         with suppress(*[Error] * bool(fits)):  # heavier tails may overflow where lighter ones did not
-            fits.append(elbo.maximise(density, StudentT(start.mean, start.factor, df), rng))
+            fits.append(elbo.maximise(density, StudentT(start.mean, start.factor, df), generator(seed, elbo.STREAM)))
     return max(fits, key=lambda optimum: optimum.summit.value)

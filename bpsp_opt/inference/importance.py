@@ -1,13 +1,27 @@
-"""Importance sampling of the posterior, with Pareto smoothing."""
+"""Importance sampling of the posterior, block by block, with Pareto smoothing."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
-from bpsp_opt.arrays import Array, power_of_two, quietly
+from bpsp_opt.arrays import Floats, power_of_two, quietly
+from bpsp_opt.inference.proposals import Proposal
 from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.density import Density
 from bpsp_opt.sampling import uniforms
+
+SETS = 16  # independent lattices, so that the draws' own error can be measured
+RELIABLE_KHAT = 0.5
+PILOT = 256  # draws, and as many again for each further component
+REFITS = 3
+HEAVY_TAILS = 4  # degrees of freedom, for a second try
+MOST_DRAWS = 1 << 15
+GOOD, USABLE, HOPELESS = 0.6, 0.1, 0.02  # effective draws per draw
+LEAST_SIZE = 1000  # effective draws
+BOUNDED = 10  # times the mean: weights that stay under this need no smoothing
+WORK, VALUES = 1 << 26, 1 << 18  # numbers computed and kept, for one block
+MAX_VALUES = 1 << 25  # kept for all blocks together
 
 
 def affordable(density: Density, most: int = 4096, budget: int = 1 << 25) -> int:
@@ -15,17 +29,15 @@ def affordable(density: Density, most: int = 4096, budget: int = 1 << 25) -> int
 
 
 @quietly
-def log_ratios(
-    density: Density, proposals: Sequence[Family], n: int, rng: np.random.Generator, sets: int = 1
-) -> tuple[Array, Array]:
-    """Independent `sets` of `n` draws from each proposal, and log(joint density / the proposals' sum) at each."""
-    z = np.concatenate([q.draw(q.noise(uniforms(n, q.width, rng))) for _ in range(sets) for q in proposals])
-    ratios = density(z) - np.logaddexp.reduce([q.log_density(z) for q in proposals])
-    return z, np.where(np.isnan(ratios), -np.inf, ratios)
+def log_ratios(density: Density, q: Family, rng: np.random.Generator) -> Floats:
+    """log(joint density / q) at fresh draws from q."""
+    z = q.draw(q.noise(uniforms(affordable(density), q.width, rng)))
+    ratios = density(z) - q.log_density(z)
+    return np.where(np.isnan(ratios), -np.inf, ratios)
 
 
 @quietly
-def smoothed(ratios: Array) -> tuple[Array, float]:
+def smoothed(ratios: Floats) -> tuple[Floats, float]:
     """Normalised weights, and Pareto k-hat. Weights that hardly vary have no tail: k-hat is then 0."""
     weights = np.exp(ratios - ratios.max())
     if weights.max() < 1.05 * weights.mean():
@@ -38,3 +50,69 @@ def smoothed(ratios: Array) -> tuple[Array, float]:
         return weights / weights.sum(), 0.0
     weights = np.exp(log_weights)
     return weights / weights.sum(), float(np.nan_to_num(khat, nan=np.inf, posinf=np.inf))
+
+
+def effective_size(weights: Floats) -> Floats:
+    """Kish's, of normalised weights on axis 0."""
+    return np.nan_to_num(1 / np.sum(weights**2, axis=0))
+
+
+@dataclass
+class Weighted:
+    z: Floats  # `SETS` sets of draws, one after the other
+    weights: Floats  # draws x blocks
+    khat: float  # the largest; NaN if the weights are evidently bounded
+
+
+def _weighted(density: Density, proposal: Proposal, n: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    z = proposal.draw(n, rng)
+    return z, density.by_block(z, proposal.blocks) - proposal.log_density(z)
+
+
+def _adapted(density: Density, proposal: Proposal, n: int, rng: np.random.Generator) -> tuple[Proposal, float]:
+    """Refitted to `n` of its own weighted draws, as in population Monte Carlo; and its least efficiency in a block."""
+    for refit in range(REFITS + 1):
+        z, ratios = _weighted(density, proposal, n, rng)
+        weights = np.nan_to_num(softmax(ratios, axis=0))
+        sizes = effective_size(weights)
+        if sizes.min() > GOOD * n or sizes.min() < HOPELESS * n / proposal.used.max() or refit == REFITS:
+            break
+        proposal = proposal.refitted(z, weights * sizes)
+    return proposal, sizes.min() / n
+
+
+def _checked(density: Density, proposal: Proposal, n: int, rng: np.random.Generator) -> Weighted | None:
+    each = n // SETS // 2 * 2
+    if density.work * n < WORK / 16:  # one call of the density is cheaper than sixteen
+        z = np.concatenate([proposal.draw(each, rng) for _ in range(SETS)])
+        ratios = density.by_block(z, proposal.blocks) - proposal.log_density(z)
+    else:
+        z, ratios = map(np.concatenate, zip(*(_weighted(density, proposal, each, rng) for _ in range(SETS))))
+    weights = softmax(ratios, axis=0)
+    if not effective_size(weights).min() > max(LEAST_SIZE, USABLE * len(z)):
+        return None
+    khats = []
+    for block in np.flatnonzero(weights.max(axis=0) * len(z) > BOUNDED):
+        weights[:, block], khat = smoothed(ratios[:, block])
+        if khat > RELIABLE_KHAT:
+            return None
+        khats.append(khat)
+    return Weighted(z, weights, max(khats, default=np.nan))
+
+
+@quietly
+def sample(density: Density, proposal: Proposal, rng: np.random.Generator) -> Weighted | None:
+    """Draws with weights for each block, or None unless those are reliable in every block."""
+    ample = power_of_two(min(WORK / density.work, max(VALUES / density.dim, 4096)), 1, MOST_DRAWS)
+    wanted = LEAST_SIZE * (1.5 if len(proposal.components) == 1 else 5)  # modes' weights take many draws to know
+    pilot = PILOT * min(len(proposal.components), 4)
+    for _ in range(2):
+        proposal, efficiency = _adapted(density, proposal, pilot, rng)
+        if efficiency < HOPELESS:
+            break
+        n = min(max(ample, int(wanted / efficiency)), MOST_DRAWS, MAX_VALUES // density.dim)
+        if efficiency > USABLE and n * efficiency > LEAST_SIZE and (found := _checked(density, proposal, n, rng)):
+            return found
+        # Rare large weights come from a tail that the proposal does not cover.
+        proposal, pilot = Proposal(proposal.blocks, proposal.components, HEAVY_TAILS), 8 * PILOT
+    return None

@@ -3,41 +3,70 @@
 from collections.abc import Iterable
 from copy import copy
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bpsp_opt import clock
-from bpsp_opt.arrays import Array, power_of_two
-from bpsp_opt.errors import ModelError, whole_number
-from bpsp_opt.inference import checks, importance, refine
+from bpsp_opt.arrays import Array, Floats, power_of_two
+from bpsp_opt.errors import ModelError, check_type, listing, whole_number
+from bpsp_opt.inference import checks, export, importance, refine
 from bpsp_opt.inference.beliefs import Belief, Parametric, PointMass
+from bpsp_opt.inference.diagnostics import Sampling, chains, diagnostic_table
 from bpsp_opt.inference.foreign import foreign_draws
 from bpsp_opt.inference.predictive import Predictive
+from bpsp_opt.inference.storage import contents
 from bpsp_opt.inference.variational import elbo
 from bpsp_opt.inference.variational.elbo import Optimum
+from bpsp_opt.inference.variational.families import Family, MeanField
 from bpsp_opt.inference.what_ifs import WhatIfs
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.portable import Portable
+from bpsp_opt.report import Report, Reported, number
 from bpsp_opt.sampling import generator
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.tables import entry_names
 
+POOR_KHAT = 0.7
 
-class Posterior(Portable):
-    """Made by `bp.fit` or `Posterior.from_draws`. `family` says how."""
 
-    def __init__(self, model: Model, belief: Belief, family: str, optimum: Optimum | None = None) -> None:
+class Posterior(Portable, Reported):
+    """A fitted model, made by `bp.fit`, `bp.load` or `Posterior.from_draws`. Printing it gives a report.
+
+    Attributes
+    ----------
+    family : str
+        How it was made, such as "meanfield" or "exact, by HMC".
+    model : Model
+        A copy of the model, as it was then.
+    """
+
+    def __init__(
+        self, model: Model, belief: Belief, family: str, optimum: Optimum | None = None, seed: int | None = None
+    ) -> None:
         self.model, self.belief, self.family = model, belief, family
-        self.optimum = optimum  # present for a variational fit
+        self.optimum, self._seed = optimum, seed  # present for a variational fit
+        self.q: Family | None = None  # the approximation that it is, or that it was refined from
+        if isinstance(belief, Parametric | PointMass):
+            self.q = belief.q if isinstance(belief, Parametric) else MeanField(belief.z, belief.sd)
+        self.sampling: Sampling | None = None  # present once it is refined
         self.changes: WhatIfs | None = None
-        self._refined: dict[int, tuple[Belief, str]] = {}
+        self._refined: dict[int, tuple[Belief, Sampling]] = {}
 
     @classmethod
     def from_draws(cls, model: Model, draws: Any) -> "Posterior":
-        """Latents drawn elsewhere: a dict of arrays, an InferenceData or a DataTree."""
+        """A posterior from latents that were drawn elsewhere.
+
+        Parameters
+        ----------
+        model
+            It declares the same latents, and what to predict. It needs no data.
+        draws
+            A dict of arrays with draws on axis 0, an InferenceData or a DataTree.
+        """
         if not isinstance(model, Model):
             raise ModelError(f"from_draws takes a bp.Model first, not {type(model).__name__}.")
         return cls(model.copy(), foreign_draws(model, draws), "draws")
@@ -50,7 +79,7 @@ class Posterior(Portable):
         points = predictive.points(whole_number("The number of draws", n), rng)
         return predictive.at(points[rng.permutation(n)])  # so that any part of it is a fair sample too
 
-    def draws(self, n: int, seed: int = 0) -> dict[str, Array]:
+    def draws(self, n: int, seed: int = 0) -> dict[str, Floats]:
         """Each latent's name to `n` equally weighted draws, on axis 0. Derived latents are included."""
         names = [name for name, node in self.model.named.items() if not node.op.is_outcome]
         sample: Any = self._sample(names, n, seed) if names else {}
@@ -110,19 +139,79 @@ class Posterior(Portable):
         return other
 
     def refine(self, seed: int = 0, time_limit: float | None = None) -> "Posterior":
-        """The posterior itself: by importance weights where k-hat allows, else by HMC started from q.
+        """The posterior itself: by importance weights where they are reliable, and otherwise by HMC.
 
-        If that is not known after `time_limit` seconds, a `SolverError` is raised.
+        Independent parts of the model are searched for modes, weighted and sampled each on its own.
+
+        Parameters
+        ----------
+        seed
+            The same seed gives the same draws, which are kept for the next call.
+        time_limit
+            In seconds.
+
+        Raises
+        ------
+        SolverError
+            If chains from dispersed starts disagree, if more than 0.5% of their moves diverge, or if the time runs
+            out. The message names the latent and a remedy.
+
+        Examples
+        --------
+        >>> exact = bp.fit(model).refine()
+        >>> exact.diagnostics["r_hat"].max()
         """
         with clock.limit(time_limit):
             if not isinstance(self.belief, Parametric | PointMass):
                 return self
             if whole_number("seed", seed, 0) not in self._refined:
-                density, rng = Density(self.model, timed=True), generator(seed, 2)
+                rng = generator(seed, 2)
+                density = (self.optimum.bound.density if self.optimum else Density(self.model)).timed()
                 q = self.optimum.q if self.optimum else elbo.rough_fit(density, rng)
                 self._refined[seed] = refine.exact(density, q, rng)
-        belief, how = self._refined[seed]
-        return self.holding(belief, f"exact, by {how}")
+        belief, sampling = self._refined[seed]
+        refined = self.holding(belief, f"exact, by {sampling.method}")
+        refined.q, refined.sampling = self.q, sampling
+        return refined
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """By latent entry: rank-normalised split `r_hat`, and the effective sample size `ess`.
+
+        They judge draws, so they are NaN until the posterior is refined. Judge a q by `khat`.
+        """
+        return diagnostic_table(self.model, self.belief, self.sampling)
+
+    def to_arviz(self) -> Any:
+        """Four chains with their labels, the data and the pointwise log likelihood, for ArviZ.
+
+        A q is exported as it is, so call `refine` first for the posterior itself. What-ifs are left out.
+
+        Returns
+        -------
+        InferenceData, or a DataTree from ArviZ 1.0 on
+
+        Examples
+        --------
+        >>> arviz.loo(bp.fit(model).refine().to_arviz())
+        """
+        if not self.model.latents:
+            raise ModelError("The model has no latents, so there are no draws to export.")
+        return export.to_arviz(self.model, chains(self.model, self.belief, self.sampling))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one `.npz` file, which `bp.load` reads. An interrupted save leaves the old file whole.
+
+        Examples
+        --------
+        >>> posterior.save("fit.npz")
+        """
+        if self.changes:
+            raise ModelError(
+                f"A what-if is code, which a file does not hold, and this one changes {listing(sorted(self.assigned))}."
+                " Save the posterior from before `assign`, and assign again after loading."
+            )
+        contents.save(path, contents.Contents(self.model, self.belief, self.family, self.q, self._seed, self.sampling))
 
     def check(self, seed: int = 0) -> checks.Check:
         """Tests of the model against its data, with what to try where one fails."""
@@ -136,8 +225,7 @@ class Posterior(Portable):
         """log(joint density / q) at fresh draws from q; None unless the posterior is a fitted q."""
         if not isinstance(self.belief, Parametric):
             return None
-        density = self.belief.density
-        return importance.log_ratios(density, [self.belief.q], importance.affordable(density), generator(0, 1))[1]
+        return importance.log_ratios(self.belief.density, self.belief.q, generator(0, 1))
 
     @property
     def elbo(self) -> float:
@@ -149,5 +237,42 @@ class Posterior(Portable):
         """Pareto k-hat of q against the posterior: under 0.5 is good, and over 0.7 is poor."""
         return np.nan if self.log_ratios is None else importance.smoothed(self.log_ratios)[1]
 
-    def __repr__(self) -> str:
-        return f"Posterior({self.family}, of {self.model!r})"
+    def report(self) -> Report:
+        rows = [("Latent values", f"{sum(op.size for op in self.model.latents):,}")]
+        notes = []
+        if self.sampling is not None:
+            rows += self.sampling.rows()
+        elif isinstance(self.belief, Parametric):
+            rows += [("ELBO", number(self.elbo)), ("k-hat", f"{self.khat:.2f}")]
+            if self.khat > POOR_KHAT:
+                notes.append("q is a poor likeness of the posterior. `refine` gives the posterior itself.")
+        return Report(f"Posterior({self.family}, of {self.model!r})", [rows], notes)
+
+
+def load(path: str | PathLike[str], model: Model) -> Posterior:
+    """Read a posterior that `Posterior.save` wrote. Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path
+        The file.
+    model
+        The same model, built again from the same data. What it predicts or derives may differ.
+
+    Raises
+    ------
+    DataError
+        If the file is damaged, or the model has other latents, priors or data.
+
+    Examples
+    --------
+    >>> yesterday = bp.load("fit.npz", bp.demand_model(history[:-1]))
+    >>> bp.fit(bp.demand_model(history), start=yesterday).save("fit.npz")
+    """
+    check_type("The second argument of load", model, Model, "the bp.Model that was fitted")
+    saved, optimum = contents.load(path, model), None
+    if saved.seed is not None and isinstance(saved.belief, Parametric):
+        optimum = Optimum.restored(saved.belief.density, saved.belief.q, generator(saved.seed, elbo.STREAM))
+    posterior = Posterior(saved.model, saved.belief, saved.family, optimum, saved.seed)
+    posterior.q, posterior.sampling = saved.q, saved.sampling
+    return posterior

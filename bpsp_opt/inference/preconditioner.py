@@ -1,128 +1,130 @@
-"""A square root of the posterior's covariance, from its curvature, for HMC to move by.
+"""A square root of the posterior's covariance, from its curvature, for HMC and the fit to move by.
 
 A large model is usually many series that meet only through a few shared latents. Its Hessian is then an
-arrow: a small block per series, and a dense border. That takes a few gradients to find, whatever the size.
+arrow: a block per series, and a dense border. That takes a few gradients to find, whatever the number of series.
 """
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, quietly
-from bpsp_opt.inference.variational.curvature import times_curvature
+from bpsp_opt.arrays import Array, Floats, Ints, quietly
+from bpsp_opt.inference.banded import BandedRoot, long_axes
+from bpsp_opt.inference.curvature import absolute, block_curvatures, inverse_root, times_curvature
+from bpsp_opt.model.blocks import BlockMatrix, Blocks
 from bpsp_opt.model.density import Density
 
-DENSE = 256  # dimensions up to which everything is in the border
-MAX_BORDER, MAX_BLOCK = 600, 64
-FEW = 16  # a shorter axis is as likely to hold a regression's terms, which are not independent, as series
-Layout = tuple[Array, Array]
-
-
-def _layout(density: Density) -> Layout:
-    """The border's coordinates, and the blocks' as entries x series. Any others stay uncorrelated."""
-    spans = {op: np.arange(span.start, span.stop) for op, span in density.spans.items()}
-    lengths = Counter[int]()
-    for op, shape in density.free_shapes.items():
-        lengths[shape[-1] if shape else 1] += len(spans[op])
-    series = max(lengths, key=lambda n: (n >= FEW and density.dim - lengths[n] <= MAX_BORDER, lengths[n] * (n > 1)))
-    blocked = [op for op, shape in density.free_shapes.items() if shape[-1:] == (series,)]
-    is_dense = density.dim <= (MAX_BORDER if len(blocked) < 2 or series < FEW else DENSE)
-    if is_dense or lengths[series] > MAX_BLOCK * series:
-        blocked = []
-    others = sorted((spans[op] for op in spans if op not in blocked), key=len)
-    border = [own for own, total in zip(others, np.cumsum([len(own) for own in others])) if total <= MAX_BORDER]
-    blocks = np.vstack([spans[op].reshape(-1, series) for op in blocked]) if blocked else np.zeros((0, 1), dtype=int)
-    return np.concatenate([np.zeros(0, dtype=int), *border]), blocks
-
-
-def _eigen(matrix: Array) -> tuple[Array, Array]:
-    """Differences of gradients are symmetric only nearly."""
-    return np.linalg.eigh((matrix + matrix.swapaxes(-1, -2)) / 2)
-
-
-def _absolute(matrix: Array) -> Array:
-    """Among thousands of blocks, some have curvatures that cancel by chance between points. Their sizes do not."""
-    values, vectors = _eigen(matrix)
-    return (vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
-
-
-def _inverse_root(matrix: Array) -> Array:
-    """Where the density curves the wrong way, as in a funnel, curvature says little about the width."""
-    values, vectors = _eigen(matrix)
-    return vectors / np.sqrt(np.where(values > 1e-12, values, np.maximum(-values, 0.1)))[..., None, :]
+MAX_BORDER = 600  # further shared coordinates are taken as uncorrelated
+MAX_BLOCK = 2048  # and so are those of a larger block, unless it is banded
+MAX_ENTRIES = 1 << 25  # in all dense blocks together
+DRAWS_PER_DIMENSION = 10  # effective draws at which their covariance is trusted as much as the curvature
 
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """In units of `sd`: border = border_root u, and blocks = block_roots u - coupling border."""
+    """In units of `sd`: border = border_root u, and the rest = roots u - coupling border."""
 
-    sd: Array
-    border: Array
-    blocks: Array
-    border_root: Array
-    block_roots: Array  # series x entries x entries
-    coupling: Array  # border x (entries x series)
-
-    @classmethod
-    def of_few(
-        cls, density: Density, points: Array, sd: Array, moving: Array, rng: np.random.Generator
-    ) -> "Preconditioner":
-        """For moves of some coordinates, given the others."""
-        sd = np.where(np.isin(np.arange(density.dim), moving), sd + 1e-12, 0.0)
-        is_few = len(moving) <= MAX_BLOCK  # many are taken as one block each
-        layout = (moving, np.zeros((0, 1), dtype=int)) if is_few else (moving[:0], moving[None])
-        return cls.at(density, points, sd, rng, layout)
+    sd: Floats
+    blocks: Blocks
+    border: Ints
+    border_root: Floats
+    roots: BlockMatrix
+    bands: list[BandedRoot]
+    coupling: Floats  # border x coordinates
 
     @classmethod
     @quietly
     def at(
-        cls, density: Density, points: Array, sd: Array, rng: np.random.Generator, layout: Layout | None = None
+        cls, density: Density, points: Floats, sd: Floats, blocks: Blocks | None = None, floor: Array = 0.0
     ) -> "Preconditioner":
-        """From the curvature averaged over some points."""
-        border, blocks = layout or _layout(density)
-        # One direction probes an entry of all series at once. Random signs average out any cross-talk.
-        directions, signs = (
-            np.zeros((len(border) + len(blocks), density.dim)),
-            rng.choice([-1.0, 1.0], blocks.shape[1]),
-        )
-        directions[np.arange(len(border)), border] = 1
-        directions[len(border) + np.arange(len(blocks))[:, None], blocks] = signs
-        products = np.nan_to_num([times_curvature(density, at, directions * sd, central=False) * sd for at in points])
-        across, within = products[:, : len(border)].mean(axis=0), products[:, len(border) :][:, :, blocks] * signs
-        roots = _inverse_root(_absolute(within.transpose(0, 3, 1, 2)).mean(axis=0))
-        half = np.einsum("jki,gkj->gij", roots, across[:, blocks])
-        coupling = np.einsum("jki,gij->gkj", roots, half).reshape(len(border), blocks.size)
-        half = half.reshape(len(border), blocks.size)
-        return cls(sd, border, blocks, _inverse_root(across[:, border] - half @ half.T), roots, coupling)
+        """From the curvature averaged over some points. No coordinate's own curvature is taken as below `floor`."""
+        blocks = density.blocks if blocks is None else blocks
+        least = floor * sd**2
+        bands, is_border, is_dense = [], blocks.of < 0, blocks.of >= 0
+        for group in blocks.groups:
+            tracks = long_axes(density, group)
+            band = None if tracks is None else BandedRoot.at(density, points, sd, tracks)
+            if band is not None:
+                bands.append(band)
+                is_border[group], is_dense[group] = True, False
+                is_border[band.tracks] = False
+            elif group.shape[1] > MAX_BLOCK or group.size * group.shape[1] > MAX_ENTRIES:
+                is_dense[group] = False
+        dense = Blocks(blocks.of).restricted(is_dense)
+        stacks: list[Array] = [0.0] * len(dense.groups)
+        for point in points:  # curvatures can cancel by chance between points, but their sizes cannot
+            stacks = [
+                total + absolute(more) for total, more in zip(stacks, block_curvatures(density, dense, point, sd))
+            ]
+        stacks = [inverse_root(_floored(x / len(points), least[group])) for x, group in zip(stacks, dense.groups)]
 
-    def _by_block(self, roots: Array, rows: Array) -> Array:
-        return (roots @ rows[:, self.blocks].T).T
+        border = _fewest_first(density, np.flatnonzero(is_border))
+        roots, none = BlockMatrix(dense.groups, stacks), np.zeros(0, dtype=np.intp)
+        inner = cls(sd, blocks, none, np.eye(0), roots, bands, np.zeros((0, len(sd))))
+        if not border.size:
+            return inner
+        directions = np.zeros((len(border), len(sd)))
+        directions[np.arange(len(border)), border] = sd[border]
+        across = np.zeros(directions.shape)
+        for point in points:
+            across += np.nan_to_num(times_curvature(density, point, directions, central=False)) / len(points)
+        is_solved = is_dense.copy()
+        for band in bands:
+            is_solved[band.tracks] = True
+        half = inner.pull_back(across) * is_solved
+        schur = _floored(across[:, border] * sd[border], least[border]) - half @ half.T
+        return replace(inner, border=border, border_root=inverse_root(schur), coupling=inner.colour(half) / sd)
 
-    def colour(self, white: Array) -> Array:
-        result = white.copy()
-        result[:, self.border] = shared = white[:, self.border] @ self.border_root.T
-        if self.blocks.size:
-            own = self._by_block(self.block_roots, white)
-            result[:, self.blocks] = own - (shared @ self.coupling).reshape(own.shape)
-        return self.sd * result
-
-    def pull_back(self, gradient: Array) -> Array:
-        result = self.sd * gradient
-        shared = result[:, self.border]
-        if self.blocks.size:
-            shared = shared - result[:, self.blocks.ravel()] @ self.coupling.T
-            result[:, self.blocks] = self._by_block(self.block_roots.swapaxes(1, 2), result)
-        result[:, self.border] = shared @ self.border_root
+    def colour(self, white: Floats) -> Floats:
+        """From standard normal rows to rows with the posterior's covariance."""
+        result = self.roots.times(white)
+        for band in self.bands:
+            result[:, band.tracks] = band.colour(white[:, band.tracks]) / self.sd[band.tracks]
+        if self.border.size:
+            result[:, self.border] = shared = white[:, self.border] @ self.border_root.T
+            result -= shared @ self.coupling
+        result *= self.sd
         return result
 
-    def refitted(self, density: Density, draws: Array, effective: float, rng: np.random.Generator) -> "Preconditioner":
-        """To what the chains have shown: the blocks by curvature there, and the border by its spread."""
-        fresh = self.at(density, draws[rng.integers(len(draws), size=4)], self.sd, rng) if self.blocks.size else self
-        if not self.border.size:
-            return fresh
-        white = np.linalg.solve(self.border_root, ((draws - draws.mean(axis=0)) / self.sd)[:, self.border].T)
-        trust = effective / (effective + 10 * len(self.border))  # few draws show variances, not correlations
-        spread = white @ white.T / len(draws)
-        spread = trust * spread + (1 - trust) * np.diag(np.sqrt(np.diag(spread))) + 1e-9 * np.eye(len(spread))
-        return replace(fresh, border_root=self.border_root @ np.linalg.cholesky(spread))
+    def pull_back(self, gradient: Floats) -> Floats:
+        """The transpose of `colour`."""
+        scaled = self.sd * gradient
+        result = self.roots.T.times(scaled)
+        for band in self.bands:
+            result[:, band.tracks] = band.pull_back(gradient[:, band.tracks])
+        if self.border.size:
+            result[:, self.border] = (scaled[:, self.border] - scaled @ self.coupling.T) @ self.border_root
+        return result
+
+    def refitted(self, draws: Floats, effective: float) -> "Preconditioner":
+        """Corrected by the spread of draws, which are worth `effective` independent ones."""
+        scaled = (draws - draws.mean(axis=0)) / self.sd
+        border_root = self.border_root
+        if self.border.size:
+            border_root = _corrected(border_root, scaled[:, self.border].T, effective)
+            scaled = scaled + scaled[:, self.border] @ self.coupling
+        stacks = []
+        for group, stack in zip(self.roots.groups, self.roots.stacks):
+            stacks.append(_corrected(stack.reshape(*group.shape, -1), scaled.T[group], effective))
+        return replace(self, border_root=border_root, roots=BlockMatrix(self.roots.groups, stacks))
+
+
+def _corrected(root: Floats, centred: Floats, effective: float) -> Floats:
+    """Few draws show variances, but not correlations."""
+    size = root.shape[-1]
+    white = np.linalg.inv(root) @ centred
+    spread = white @ white.swapaxes(-1, -2) / white.shape[-1]
+    trust = effective / (effective + DRAWS_PER_DIMENSION * size)
+    halfway = np.sqrt(np.diagonal(spread, axis1=-2, axis2=-1)) + 1e-9
+    return root @ np.linalg.cholesky(trust * spread + (1 - trust) * halfway[..., None] * np.eye(size))
+
+
+def _floored(matrices: Floats, least: Floats) -> Floats:
+    lacking = np.where(least > 0, np.maximum(least - np.diagonal(matrices, axis1=-2, axis2=-1), 0), 0)
+    return matrices + lacking[..., None] * np.eye(least.shape[-1])
+
+
+def _fewest_first(density: Density, coordinates: Ints) -> Ints:
+    """As many as the border can hold, from the smallest latents."""
+    sizes = np.concatenate([np.full(span.stop - span.start, op.size) for op, span in density.spans.items()])
+    return np.sort(coordinates[np.argsort(sizes[coordinates], kind="stable")[:MAX_BORDER]])

@@ -57,6 +57,11 @@ class Op:
         """The numbers, per draw, that it computes."""
         return self.size
 
+    @property
+    def by_entry(self) -> "Op":
+        """For a term of the density: an operation with the same sum, whose entries have not been added up."""
+        return self
+
     def untraced(self) -> Callable[..., Floats]:
         """`compute`, for a loop on plain arrays in which every microsecond counts."""
         return self.compute

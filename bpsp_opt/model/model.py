@@ -1,6 +1,7 @@
 """`Model`: latents, data and predictions, by name."""
 
 from copy import copy
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from bpsp_opt.model.scan import in_a_step
 from bpsp_opt.tables import Labels, check_label_counts, reordering, to_labels
 
 MAX_LATENTS = 2_000_000
+
+
+@singledispatch
+def source_of_prior(model: Any, seed: int) -> Any:
+    """Registered by `inference/prior.py`, a layer that this one may not import."""
+    raise NotImplementedError
 
 
 class Model:
@@ -125,6 +132,25 @@ class Model:
         calibrate = isinstance(learning_rate, str) and learning_rate == "auto"
         rate = 1.0 if calibrate else number_between("learning_rate (or 'auto')", learning_rate, 0, np.inf)
         self.observations.append(Loss(name, [elementwise("negative", losses.op)], rate, calibrate))
+
+    def prior(self, seed: int = 0) -> Any:
+        """A source that ignores the observations, to see what the priors alone predict.
+
+        Parameters
+        ----------
+        seed
+            For sampling priors that have no inverse CDF, such as LKJ. All others are drawn exactly.
+
+        Returns
+        -------
+        Posterior
+            It gives draws and scenarios, and can be solved on, as any other.
+
+        Examples
+        --------
+        >>> model.prior().scenarios(1000).to_frame().describe()
+        """
+        return source_of_prior(self, seed)
 
     def __getitem__(self, name: str) -> Node:
         if not isinstance(name, str) or name not in self.named:

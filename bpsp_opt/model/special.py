@@ -19,6 +19,7 @@ LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 UNDERFLOW = 1e-250
 TINY = 1e-300  # keeps the log of an exact zero finite
 IMPOSSIBLE = -1e300  # a log density of minus infinity whose gradients stay finite
+STIRLING = 1e5  # from here on, two terms of the series are exact to rounding
 FRACTION_DEPTH = 40  # ample so far out in a tail
 
 
@@ -72,26 +73,32 @@ def log_complement(log_p: Array) -> Array:
     return anp.log(TINY - anp.expm1(log_p))
 
 
-def betaln(a: Array, b: Array) -> Array:
-    return gammaln(a) + gammaln(b) - gammaln(a + b)
-
-
 def _log_rising(r: Array, k: Array) -> Array:
     """log(Gamma(r + k) / Gamma(r) / r^k); by Stirling's series where the difference would cancel."""
     direct = sc.gammaln(r + k) - sc.gammaln(r) - k * np.log(r)
-    if np.max(r) < 1e5:
+    if np.max(r) < STIRLING:
         return direct
-    return np.where(r < 1e5, direct, (r + k - 0.5) * np.log1p(k / r) - k - k / (12 * r * (r + k)))
+    return np.where(r < STIRLING, direct, (r + k - 0.5) * np.log1p(k / r) - k - k / (12 * r * (r + k)))
 
 
 def _log_rising_slope(_: Array, r: Array, k: Array) -> Array:
     direct = sc.digamma(r + k) - sc.digamma(r) - k / r
-    if np.max(r) < 1e5:
+    if np.max(r) < STIRLING:
         return direct
-    return np.where(r < 1e5, direct, np.log1p(k / r) - k / r + k / (2 * r * (r + k)))
+    return np.where(r < STIRLING, direct, np.log1p(k / r) - k / r + k / (2 * r * (r + k)))
 
 
 log_rising = _with_partials(_log_rising, _log_rising_slope, lambda _, r, k: sc.digamma(r + k) - np.log(r))
+
+
+def _log_gamma_peak(a: Array) -> Array:
+    """log(a^a exp(-a) / Gamma(a)); by Stirling's series where the difference would cancel."""
+    return np.where(a < STIRLING, sc.xlogy(a, a) - a - sc.gammaln(a), np.log(a) / 2 - LOG_SQRT_2PI - 1 / (12 * a))
+
+
+log_gamma_peak = _with_partials(
+    _log_gamma_peak, lambda _, a: np.where(a < STIRLING, np.log(a) - sc.digamma(a), (0.5 + 1 / (12 * a)) / a)
+)
 
 
 def _log_tail(probability: Array, far: Callable[..., Array], *args: Array) -> Array:

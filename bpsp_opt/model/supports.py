@@ -95,22 +95,6 @@ class Interval(Support):
         return np.where(np.isinf(high - low), one_sided, above - below)
 
 
-class Standardised(Support):
-    """As location + scale x z, within another support: the non-centred chart of a hierarchy's members."""
-
-    def __init__(self, outer: Support) -> None:
-        self.outer = outer
-
-    def constrain(self, z: Array, parameters: Sequence[Array]) -> tuple[Array, Array | None]:
-        location, scale = parameters[-2:]
-        x, log_jacobian = self.outer.constrain(location + scale * z, ())
-        return x, anp.log(scale) + (0 * z if log_jacobian is None else log_jacobian)
-
-    def unconstrain(self, x: Array, parameters: Sequence[Array]) -> Array:
-        location, scale = parameters[-2:]
-        return (self.outer.unconstrain(x, ()) - location) / scale
-
-
 class Counts(Support):
     discrete = True
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 import bpsp_opt as bp
 from tests import cases, public_data
@@ -135,3 +135,51 @@ def test_no_latent_is_left_behind_among_forty_thousand():
     draws = bp.fit(model).draws(64)
     for name, truth in (("level", level), ("lift", lift)):
         assert np.abs((draws[name].mean(axis=0) - truth) / draws[name].std(axis=0)).max() < 6
+
+
+def test_draws_in_single_precision():
+    rows = np.random.default_rng(0).normal(size=(200, 3, 3)).astype("float32")
+    rows /= np.linalg.norm(rows, axis=2, keepdims=True)
+    model = bp.Model()
+    model.latent("correlation", bp.LKJ(3))
+    model.latent("shares", bp.Dirichlet(np.ones(3)))
+    draws = {"correlation": rows @ rows.swapaxes(1, 2), "shares": rows[:, 0] ** 2}
+    assert bp.Posterior.from_draws(model, draws).draws(10)["correlation"].shape == (10, 3, 3)
+
+
+@pytest.mark.parametrize("family", ["meanfield", "lowrank"])
+@pytest.mark.parametrize(("first", "lines"), [(2010, 1), (45_000, 1), (2010, 30)])
+def test_lines_against_calendar_years(family, first, lines):
+    year, model = first + np.arange(7.0)[:, None], bp.Model()
+    y = np.random.default_rng(0).normal(5200 - 86 * np.arange(7)[:, None], 30, (7, lines))
+    a, b = (model.latent(name, bp.Normal(0, 1e9), lines) for name in "ab")
+    model.observe("y", bp.Normal(a + b * year, 30), y)
+    np.testing.assert_allclose(bp.fit(model, family).draws(64)["b"].mean(0), np.polyfit(year[:, 0], y, 1)[0], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "is_after", [np.greater, lambda t, c: t > np.floor(c), lambda t, c: bp.apply(lambda x: 0 * x + (t > x), c)]
+)
+def test_a_jump_is_named_and_its_remedy_works(is_after):
+    week = np.arange(60)
+
+    def fitted(is_after):
+        model = bp.Model()
+        a, b = (model.latent(name, bp.Gamma(2, 0.2)) for name in "ab")
+        mean = a + (b - a) * is_after(week, model.latent("change", bp.Uniform(0, 59)))
+        model.observe("sales", bp.Poisson(mean), np.random.default_rng(0).poisson(np.where(week < 40, 10, 20)))
+        return bp.fit(model)
+
+    with pytest.raises(bp.ModelError, match=r"jumps as 'change' moves.*'sales'.*expit"):
+        fitted(is_after)
+    if is_after is np.greater:
+        assert fitted(lambda t, c: special.expit(t - c)).refine().draws(512)["change"].mean() == pytest.approx(
+            39.5, abs=1.5
+        )
+
+
+def test_a_comparison_that_leaves_the_density_continuous_is_fitted():
+    model = bp.Model()
+    x = model.latent("x", bp.Normal(0, 1))
+    model.observe("y", bp.Normal(np.where(x > 0, x, 0.5 * x), 1), [0.0])
+    assert (bp.fit(model).refine().draws(4096)["x"] > 0).mean() == pytest.approx(1 / (1 + 1.6**0.5), abs=0.01)

@@ -9,6 +9,7 @@ from scipy import integrate, stats
 from scipy import special as sc
 
 import bpsp_opt as bp
+from bpsp_opt.inference import hierarchies
 from bpsp_opt.model import special, supports
 from bpsp_opt.model.density import Density
 
@@ -70,11 +71,14 @@ def test_priors_within_a_hierarchy(kind, arguments, exact, standardised):
     model.latent(
         "x", kind(*(a if kind is bp.StudentT and i == 0 else a * factor for i, a in enumerate(arguments))), size=(2, 3)
     )
-    standardised = model.latents[-1:] * (standardised and kind.has_location_and_scale)
-    x, density = exact.rvs((1, 2, 3), random_state=0), Density(model, jacobian=False, standardised=standardised)
-    z = density.unconstrain({"log_factor": np.zeros(1), "x": x})
-    assert density(z)[0] == pytest.approx(exact.logpdf(x).sum())
-    assert_gradient(Density(model, standardised=standardised), z[0])
+    x, density, charted = exact.rvs((1, 2, 3), random_state=0), Density(model, jacobian=False), Density(model)
+    latents = {"log_factor": np.zeros(1), "x": x}
+    assert density(density.unconstrain(latents))[0] == pytest.approx(exact.logpdf(x).sum())
+    if standardised:
+        charted = hierarchies.without_funnels(charted, np.random.default_rng(0).normal(size=(4, 7)))
+    z = charted.unconstrain(latents)
+    np.testing.assert_allclose(charted.constrain(z)["x"], x)
+    assert_gradient(charted, z[0])
 
 
 @every_scalar

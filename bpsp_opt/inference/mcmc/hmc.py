@@ -2,65 +2,95 @@
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Floats, quietly
 from bpsp_opt.inference.preconditioner import Preconditioner
-from bpsp_opt.inference.variational.families import Family
+from bpsp_opt.model.blocks import Blocks
 from bpsp_opt.model.density import Density
 
-ACCEPTANCE = 0.78
 DIVERGENT = 100.0  # an error in the energy, in nats
-MAX_LEAPS = 96
+MAX_LEAPS = 128
+MAX_STEP = 1.2  # standard deviations: the leapfrog integrator is unstable from 2
+QUARTER_TURN = 1.7  # the length of a trajectory, in standard deviations, after which a normal draw is new
 
 
 class Kernel:
-    """Moves in one chart of the latents. `reach` is a trajectory's length, in standard deviations."""
+    """Each block has its own trajectory, step and acceptance. `blocks` partitions the whitened coordinates."""
 
-    def __init__(self, density: Density, preconditioner: Preconditioner, reach: float = 1.7) -> None:
-        self.density, self.preconditioner = density, preconditioner
-        self.step, self.reach, self.jitter = min(1.0, 1.3 * np.count_nonzero(preconditioner.sd) ** -0.25), reach, 0.3
-        self.gradients = self.moves = self.divergences = 0
-        self._last: tuple[Array, Array, Array] = (None, None, None)
+    def __init__(self, density: Density, preconditioner: Preconditioner, blocks: Blocks) -> None:
+        self.density, self.preconditioner, self.blocks = density, preconditioner, blocks
+        self.step = np.minimum(1.0, 1.3 * blocks.sizes**-0.25)  # the optimal scaling with dimension
+        self.reach = QUARTER_TURN
+        self.acceptance, self.jitter = np.full(blocks.count, 0.78), 0.3
+        self.gradients = 0
+        self._last: tuple[Floats, Floats, Floats] | None = None
+        self._rejections = np.zeros((1, blocks.count))
+        self.reset_counts()
+
+    def reset_counts(self) -> None:
+        self.moves, self.divergences = 0, np.zeros(self.blocks.count)
+        self.divergent_total = np.zeros(self.density.dim)  # of the points from which moves diverged
+
+    def _slope(self, gradient: Floats) -> Floats:
+        slope = self.preconditioner.pull_back(gradient)
+        slope[:, self.blocks.shared] = 0
+        return slope
 
     @quietly
-    def move(self, z: Array, rng: np.random.Generator, adaptation: float) -> Array:
-        value, gradient = self._last[1:] if z is self._last[0] else self.density.value_and_gradient(z)
-        leaps = int(np.clip(np.ceil(self.reach * rng.uniform(0.6, 1.3) / self.step), 1, MAX_LEAPS))
+    def move(self, z: Floats, rng: np.random.Generator, adaptation: float) -> Floats:
+        """One transition of every chain. It leaves the posterior invariant if `adaptation` is zero."""
+        density, blocks = self.density, self.blocks
+        if self._last is not None and z is self._last[0]:
+            _, height, slope = self._last
+        else:
+            whole, gradient = density.value_and_gradient(z)
+            height, slope = density.by_block(z, blocks, whole), self._slope(gradient)
+        length = self.reach * rng.uniform(0.6, 1.3)
+        leaps = int(np.clip(np.ceil(length / np.quantile(self.step, 0.02)), 1, MAX_LEAPS))
         # Each chain draws its own step, so that some are small enough for the narrow places.
-        step = self.step * np.exp(-self.jitter * rng.exponential(size=(len(z), 1)) + self.jitter / 2)
+        steps = self.step * np.exp(self.jitter * (0.5 - rng.exponential(size=height.shape)))
+        if blocks.count > 1:
+            steps *= np.minimum(1, 1.3 * length / leaps / self.step)
+        is_stuck = (self._rejections > 2) & (adaptation > 0)  # as at a dispersed start, far out in a steep tail
+        steps *= np.where(is_stuck, 0.5**self._rejections, 1.0)
+        step = steps if blocks.count == 1 else blocks.spread(steps)
+
         momentum = rng.standard_normal(z.shape)
-        energy, there, slope = 0.5 * np.sum(momentum**2, axis=1) - value, z, gradient
+        momentum[:, blocks.shared] = 0
+        energy, there, new_slope = blocks.total(momentum**2) / 2 - height, z, slope
         for leap in range(leaps):
-            momentum = momentum + step * (1 if leap else 0.5) * self.preconditioner.pull_back(slope)
-            there = there + step * self.preconditioner.colour(momentum)
-            height, slope = self.density.value_and_gradient(there)
-        momentum = momentum + 0.5 * step * self.preconditioner.pull_back(slope)
-        error = 0.5 * np.sum(momentum**2, axis=1) - height - energy
-        error = np.where(np.isfinite(error), error, np.inf)
-        accepted = rng.exponential(size=len(z)) > error
-        self.step *= np.exp(adaptation * (np.mean(np.exp(-np.maximum(error, 0))) - ACCEPTANCE))
-        self.gradients, self.moves = self.gradients + leaps * len(z), self.moves + len(z)
-        self.divergences += int(np.sum(error > DIVERGENT))
-        z = np.where(accepted[:, None], there, z)
-        self._last = z, np.where(accepted, height, value), np.where(accepted[:, None], slope, gradient)
+            momentum += (step if leap else step / 2) * new_slope
+            there = there + self.preconditioner.colour(step * momentum)
+            whole, gradient = density.value_and_gradient(there)
+            if blocks.count > 1:  # one block's overflow must not reach the others
+                gradient[~np.isfinite(gradient)] = 0
+            new_slope = self._slope(gradient)
+        momentum += step / 2 * new_slope
+        new_height = density.by_block(there, blocks, whole)
+        error = np.nan_to_num(blocks.total(momentum**2) / 2 - new_height - energy, nan=np.inf)
+
+        accepted = rng.exponential(size=error.shape) > error
+        self._record(z, error, leaps)
+        self._rejections = np.where(accepted, 0, self._rejections + 1)
+        if adaptation:
+            chances = np.where(is_stuck, 0, np.exp(-np.maximum(error, 0))).mean(axis=0)
+            self.step = np.minimum(self.step * np.exp(adaptation * (chances - self.acceptance)), MAX_STEP)
+        moved = accepted if blocks.count == 1 else blocks.spread(accepted)
+        z = np.where(moved, there, z)
+        self._last = z, np.where(accepted, new_height, height), np.where(moved, new_slope, slope)
         return z
 
-
-@quietly
-def jump(density: Density, modes: list[Family], z: Array, rng: np.random.Generator) -> Array:
-    """Offer each chain the matching point of another mode: a Metropolis move that is its own inverse."""
-    means, sds = np.array([q.mean for q in modes]), np.array([q.sd for q in modes])
-
-    def nearest(points: Array) -> Array:
-        return np.argmin([np.sum(((points - m) / s) ** 2 / 2 + np.log(s), axis=1) for m, s in zip(means, sds)], axis=0)
-
-    here, there = nearest(z), rng.integers(len(modes), size=len(z))
-    offered = means[there] + (z - means[here]) * sds[there] / sds[here]
-    gain = density(offered) - density(z) + np.sum(np.log(sds[there] / sds[here]), axis=1)
-    return np.where(((nearest(offered) == there) & (rng.exponential(size=len(z)) > -gain))[:, None], offered, z)
+    def _record(self, z: Floats, error: Floats, leaps: int) -> None:
+        diverged = error > DIVERGENT
+        self.gradients, self.moves = self.gradients + leaps * len(z), self.moves + len(z)
+        if diverged.any():
+            self.divergences += diverged.sum(axis=0)
+            self.divergent_total += np.sum(
+                z * (diverged if self.blocks.count == 1 else self.blocks.spread(diverged)), 0
+            )
 
 
 @quietly
-def effective_sizes(draws: Array) -> Array:
+def effective_sizes(draws: Floats) -> Floats:
     """Per coordinate, from iterations x chains x coordinates: the lesser of those for its mean and its spread.
 
     With many short chains, the variance between half-chains measures it directly; that is split R-hat

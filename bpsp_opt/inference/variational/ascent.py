@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.arrays import Array, Floats, quietly
 from bpsp_opt.inference.variational.families import Metric
 
 Objective = Callable[[Array], tuple[float, Array]]
@@ -20,7 +20,9 @@ PATIENCE = 20  # iterations over which a crawl is judged
 
 
 @dataclass
-class Summit:
+class Iterate:
+    """A point of the ascent, and the L-BFGS memory with which it was reached."""
+
     point: Array
     value: float
     gradient: Array
@@ -42,7 +44,7 @@ def _direction(gradient: Array, metric: Metric, pairs: deque[Pair]) -> Array:
     return vector
 
 
-def _line_search(objective: Objective, start: Summit, direction: Array, length: float) -> Summit | None:
+def _line_search(objective: Objective, start: Iterate, direction: Array, length: float) -> Iterate | None:
     """A point that meets the weak Wolfe conditions, or failing that any clear gain."""
     slope, rounding = start.gradient @ direction, 1e-13 * abs(start.value)
     short, long, best = 0.0, np.inf, None
@@ -53,7 +55,7 @@ def _line_search(objective: Objective, start: Summit, direction: Array, length: 
         finite = np.isfinite(gain) and np.isfinite(new_slope)
         hidden_gain = finite and gain > -rounding and abs(new_slope) < 0.9 * slope
         if finite and (gain > 1e-4 * length * slope or hidden_gain):
-            best = Summit(point, value, gradient)
+            best = Iterate(point, value, gradient)
             if new_slope < 0.9 * slope or long < 2 * length:
                 return best
             short, length = length, min(4 * length, (length + long) / 2)
@@ -70,33 +72,35 @@ def _line_search(objective: Objective, start: Summit, direction: Array, length: 
 @quietly
 def ascend(
     objective: Objective,
-    start: Array,
+    point: Floats,
     metric_at: Callable[[Array, Array], Metric],
     tolerance: float,
     iterations: int,
     pairs: deque[Pair] | None = None,
     each_step: Callable[[], None] = lambda: None,
     longest: Array = np.inf,
-) -> Summit:
+    start: Iterate | None = None,
+) -> Iterate:
     """Climb until both the whitened gradient's square and the predicted gain are below `tolerance`.
 
+    `start` is the iterate at `point`, if it is known.
     `longest` limits each coordinate's first trial step. A kinked objective has no small gradient. It has converged
     when the gains have died out with the whitened gradient within a twentieth of a standard deviation.
     """
-    here = Summit(start, *objective(start))
-    memory = deque(pairs or (), maxlen=int(np.clip(MEMORY_VALUES // len(start), 5, 30)))
+    here = Iterate(point, start.value, start.gradient) if start else Iterate(point, *objective(point))
+    memory = deque(pairs or (), maxlen=int(np.clip(MEMORY_VALUES // len(point), 5, 30)))
     recent = deque([here.value], maxlen=PATIENCE)
     for _ in range(iterations if np.isfinite(here.value) and np.isfinite(here.gradient).all() else 0):
         metric = metric_at(here.point, here.gradient)
         steepness = here.gradient @ metric(here.gradient)
         direction = _direction(here.gradient, metric, memory)
         predicted = here.gradient @ direction
-        near = steepness < 2.5e-3 * len(start)
+        near = steepness < 2.5e-3 * len(point)
         crawling = len(recent) == PATIENCE and here.value - recent[0] < max(10 * tolerance, 1e-7)
         if max(steepness, predicted) < tolerance or (near and crawling):
             here.converged = True
             break
-        length = 1.0 if memory else min(1.0, 3 * np.sqrt(len(start) / steepness))
+        length = 1.0 if memory else min(1.0, 3 * np.sqrt(len(point) / steepness))
         direction = np.clip(direction, -longest / length, longest / length)
         there = _line_search(objective, here, direction, length) if here.gradient @ direction > 0 else None
         if there is None:

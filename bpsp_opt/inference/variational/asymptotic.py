@@ -4,7 +4,8 @@ import numpy as np
 
 from bpsp_opt.arrays import Array, quietly
 from bpsp_opt.errors import SolverError
-from bpsp_opt.inference.variational import curvature, elbo
+from bpsp_opt.inference import curvature
+from bpsp_opt.inference.variational import elbo
 from bpsp_opt.inference.variational.ascent import ascend
 from bpsp_opt.inference.variational.families import FullRank, MeanField
 from bpsp_opt.model.density import Density
@@ -28,8 +29,8 @@ def climb(density: Density, start: Array, sd: Array, slope: Array = 0.0) -> tupl
         value, gradient = density.value_and_gradient(z[None])
         return value[0] + np.sum(slope * (z - start)), gradient[0] + slope
 
-    summit = ascend(objective, start, lambda *_: lambda v: sd**2 * v, 1e-10 * len(start), elbo.ITERATIONS)
-    return summit.point, summit.converged
+    top = ascend(objective, start, lambda *_: lambda v: sd**2 * v, 1e-10 * len(start), elbo.ITERATIONS)
+    return top.point, top.converged
 
 
 @quietly
@@ -56,13 +57,12 @@ def _reshaped(density: Density, q: FullRank, precision: Array, spread: Array = N
     if spread is not None:
         sizes, axes = np.linalg.eigh(spread)
         root = root @ root.T @ axes * np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1] + 1e-300))
-    lower = np.linalg.qr((q.factor @ root).T).R.T
-    return FullRank(q.mean, lower * np.sign(np.diag(lower)))
+    return FullRank.from_root(q.mean, q.factor @ root)
 
 
 def laplace(density: Density, rough: MeanField, rng: np.random.Generator) -> FullRank:
     if any(isinstance(seen, Loss) for seen in density.model.observations):  # its Hessian may be 0
-        return elbo.maximise(density, elbo.widened(rough, "fullrank", rng), rng).q  # type: ignore[return-value]
+        return elbo.maximise(density, elbo.widened(density, rough, "fullrank"), rng).q  # type: ignore[return-value]
     q = FullRank(mode(density, rough), np.diag(rough.sd))
     for _ in range(2):  # the second pass takes its differences along the right axes
         q = _reshaped(density, q, curvature.whitened_curvature(density, q.mean, q.factor))

@@ -1,17 +1,17 @@
 """The evidence lower bound on fixed draws, and its maximisation over a family."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 from autograd import value_and_grad
 
-from bpsp_opt.arrays import Array, power_of_two, quietly
+from bpsp_opt.arrays import Array, Floats, power_of_two, quietly
 from bpsp_opt.errors import ModelError, SolverError, listing
 from bpsp_opt.inference.preconditioner import Preconditioner
-from bpsp_opt.inference.variational.ascent import Summit, ascend
+from bpsp_opt.inference.variational.ascent import Iterate, ascend
 from bpsp_opt.inference.variational.families import Family, FullRank, LowRank, MeanField, Metric
 from bpsp_opt.model.density import Density
 from bpsp_opt.progress import progress
@@ -21,6 +21,12 @@ ITERATIONS = 3000
 WORK = 1 << 18  # numbers computed in one evaluation, where the model is small enough to choose
 STRETCH = 16  # iterations before the curvature is first looked at
 RANK = 8
+POWER_STEPS = 5
+POLISHES = 4
+NEWTON_STEP = 0.1  # standard deviations of q, by which a mean may still be off
+STALE = 1.0  # a change in a log sd, after which the curvature is taken again
+START_SD = 0.1
+STREAM = 5  # the fixed draws have their own, so that every start leads to the same maximum
 
 
 def tolerance(q: Family) -> float:
@@ -52,7 +58,7 @@ class Bound:
     def __call__(self, q: Family) -> Array:
         return anp.mean(self.density(q.draw(self.noise))) + q.entropy()
 
-    def climb(self, q: Family, extra: Callable[[Family], Array] | None = None, **options: Any) -> Summit:
+    def climb(self, q: Family, extra: Callable[[Family], Array] | None = None, **options: Any) -> Iterate:
         """Maximise the bound, plus `extra`, starting from `q`."""
 
         def objective(parameters: Array) -> Array:
@@ -82,67 +88,113 @@ class Bound:
 
         return metric
 
+    def steer(self, q: Family, points: int = 2) -> None:
+        """From now on, step the mean by the density's curvature within q."""
+        at = q.draw(self.noise[[0, len(self.noise) // 2]]) if points == 2 else q.mean[None]
+        self.curvature = Preconditioner.at(self.density, at, q.sd)
+
     @quietly
-    def conquer(self, q: Family, rng: np.random.Generator, iterations: int = ITERATIONS, **options: Any) -> Summit:
-        """`climb`. A mean-field q that crawls along ridges is steered by the density's curvature."""
+    def converge(self, q: Family, iterations: int = ITERATIONS, **options: Any) -> Iterate:
+        """`climb`, for a family that may lack the posterior's correlations and so crawl along its ridges."""
         stretch = STRETCH if isinstance(q, MeanField) else iterations
-        summit = self.climb(q, iterations=stretch, **options)
-        while not summit.converged and np.isfinite(summit.value) and (iterations := iterations - stretch) > 0:
-            q, stretch = q.at(summit.point), int(1.5 * stretch)
-            self.curvature = Preconditioner.at(self.density, q.draw(self.noise[[0, len(self.noise) // 2]]), q.sd, rng)
-            summit = self.climb(q, iterations=stretch, **options)
-            # Curvature taken at a poor point can hide a coordinate from the stopping test. q's own scales cannot.
-            steepness = summit.gradient * q.at(summit.point).metric(summit.gradient)(summit.gradient)
-            summit.converged &= bool(steepness.max() < max(1.0, options.get("tolerance", 0)))
-        return summit
+        while True:
+            top = self.climb(q, iterations=stretch, **options)
+            q, iterations, stretch = q.at(top.point), iterations - stretch, int(1.5 * stretch)
+            if self.curvature is not None:
+                # Curvature taken at a poor point can hide a coordinate from the stopping test. q's own scales cannot.
+                steepness = top.gradient * q.metric(top.gradient)(top.gradient)
+                top.converged &= bool(steepness.max() < max(1.0, options.get("tolerance", 0)))
+            if top.converged or not np.isfinite(top.value) or iterations <= 0 or not isinstance(q, MeanField):
+                return top
+            self.steer(q)
+
+    def polish(self, q: Family, top: Iterate) -> Iterate:
+        """Along a ridge the gradient is tiny in q's own scales, however far the top is. Newton's step is not."""
+        for _ in range(POLISHES):
+            q = q.at(top.point)
+            if self.curvature is None or np.abs(np.log(self.curvature.sd / q.sd)).max() > STALE:
+                self.steer(q, points=1)
+            shape: Any = self.curvature
+            white = shape.pull_back(top.gradient[None, : q.dim])
+            if not np.abs(shape.colour(white) / q.sd).max() > NEWTON_STEP:
+                break
+            better = self.climb(q, start=top, tolerance=min(tolerance(q), np.sum(white**2) / 100), iterations=STRETCH)
+            if not better.value > top.value:
+                break
+            top = replace(better, converged=True)
+        return top
 
 
 @dataclass
 class Optimum:
-    """The best member of a family, with the bound that it maximises."""
+    """The best member of a family, with the bound that it maximises and the last iterate of the ascent."""
 
     q: Family
     bound: Bound
-    summit: Summit
+    summit: Iterate
+
+    @classmethod
+    def restored(cls, density: Density, q: Family, rng: np.random.Generator) -> "Optimum":
+        """From a q that is known to be the maximum on the draws that `rng` gives."""
+        bound = Bound.on_fixed_draws(density, q, rng)
+        return cls(q, bound, bound.climb(q, iterations=0))
 
 
-def maximise(density: Density, start: Family, rng: np.random.Generator) -> Optimum:
+@quietly
+def maximise(density: Density, start: Family, rng: np.random.Generator, is_near: bool = False) -> Optimum:
+    """From a start that `is_near` the maximum, Newton's steps are the fastest from the first."""
     bound = Bound.on_fixed_draws(density, start, rng)
+    if isinstance(start, LowRank) or (is_near and isinstance(start, MeanField)):
+        bound.steer(start, points=1)
     with progress(f"Fitting ({start.name})") as step:
-        summit = bound.conquer(start, rng, each_step=step)
-    if not summit.converged:
-        raise _diagnosis(bound, start, summit)
-    return Optimum(start.at(summit.point), bound, summit)
+        top = bound.converge(start, each_step=step)
+    if not top.converged:
+        raise _diagnosis(bound, start, top)
+    if not isinstance(start, FullRank):
+        top = bound.polish(start, top)
+    return Optimum(start.at(top.point), bound, top)
 
 
-def rough_fit(density: Density, rng: np.random.Generator, mean: Array = None) -> MeanField:
+def rough_fit(
+    density: Density, rng: np.random.Generator, mean: Floats | None = None, sd: Floats | None = None
+) -> MeanField:
     """A cheap mean-field start. Unlike a mode, it exists for a centred hierarchy."""
     if mean is None:  # off the centre, where a mixture has a saddle
-        mean = density.typical_point() + 0.1 * rng.standard_normal(density.dim)
-    q = MeanField(mean, np.full(density.dim, 0.1))
+        mean = density.typical_point() + START_SD * rng.standard_normal(density.dim)
+    q = MeanField(mean, np.full(density.dim, START_SD) if sd is None else sd)
     bound = Bound.on_fixed_draws(density, q, rng, most=4 if density.work > WORK / 64 else 32)
     with progress("Fitting (start)") as step:
-        summit = bound.conquer(q, rng, tolerance=1e-2 * density.dim, iterations=300, each_step=step)
-    if not np.isfinite(summit.value):
-        raise _diagnosis(bound, q, summit)
-    return q.at(summit.point)
+        top = bound.converge(q, iterations=300, tolerance=1e-2 * density.dim, each_step=step)
+    if not np.isfinite(top.value):
+        raise _diagnosis(bound, q, top)
+    return q.at(top.point)
 
 
-def widened(q: Family, family: str, rng: np.random.Generator) -> Family:
+def widened(density: Density, q: Family, family: str) -> Family:
     """A mean-field q as a start within a larger family."""
     if family == "fullrank":
         return FullRank(q.mean, np.diag(q.sd))
-    if family == "lowrank":  # loadings of zero are a stationary point
-        loadings = rng.standard_normal((q.dim, min(RANK, q.dim))) * q.sd[:, None] * 0.3 / np.sqrt(max(q.dim, RANK))
-        return LowRank(q.mean, q.sd, loadings)
-    return q
+    return _low_rank(density, q) if family == "lowrank" else q
 
 
-def _diagnosis(bound: Bound, start: Family, summit: Summit) -> Exception:
-    density, q = bound.density, start.at(summit.point)
+@quietly
+def _low_rank(density: Density, q: Family) -> LowRank:
+    """Loaded on the longest axes of Laplace's covariance, as far as that helps. Zero loadings would never move."""
+    shape, rng = Preconditioner.at(density, q.mean[None], q.sd), np.random.default_rng(0)
+    axes = rng.standard_normal((min(RANK, q.dim), q.dim))
+    for _ in range(POWER_STEPS):
+        _, variances, axes = np.linalg.svd(shape.colour(shape.pull_back(axes / q.sd)) / q.sd, full_matrices=False)
+    lengths = np.sqrt(np.maximum(variances - 1, 0.01))
+    starts = [LowRank(q.mean, q.sd, q.sd[:, None] * axes.T * np.minimum(lengths, most)) for most in (0.3, 3, np.inf)]
+    bound = Bound.on_fixed_draws(density, starts[0], rng, most=64)
+    return max(starts, key=lambda start: np.nan_to_num(bound(start), nan=-np.inf))
+
+
+def _diagnosis(bound: Bound, start: Family, top: Iterate) -> Exception:
+    density, q = bound.density, start.at(top.point)
     with np.errstate(all="ignore"):
         culprits = density.not_finite_at(q.draw(bound.noise))
-        if not culprits and np.isfinite(summit.value):
+        if not culprits and np.isfinite(top.value):
             culprits = density.not_finite_at(q.draw(1.2 * bound.noise)) if np.all(q.sd < 20 * start.sd) else []
         drift = np.abs(np.log(q.sd / start.sd)) + np.log1p(np.abs(q.mean - start.mean) / start.sd)
     worst = density.coordinate_name(int(np.argmax(np.nan_to_num(drift, nan=np.inf))))

@@ -6,18 +6,32 @@ autograd code in it. `metric` is the family's inverse curvature, which whitens t
 
 from collections.abc import Callable
 from copy import copy
+from functools import lru_cache
 from typing import Self
 
 import autograd.numpy as anp
 import numpy as np
 from scipy import special as sc
 
-from bpsp_opt.arrays import Array
+from bpsp_opt.arrays import Array, Floats
 from bpsp_opt.model.special import LOG_SQRT_2PI
 from bpsp_opt.sampling import matched_normals
 
 _SCORES = np.linspace(0, 8.5, 512)
 Metric = Callable[[Array], Array]
+
+
+@lru_cache
+def _student_table(df: float) -> Floats:
+    return np.arcsinh(sc.stdtrit(df, sc.ndtr(-_SCORES)))
+
+
+def student_quantile(df: float, points: Floats) -> Floats:
+    """Ten times faster than SciPy's, by interpolation: asinh of the quantile is nearly linear in the normal score."""
+    table, scores = _student_table(df), sc.ndtri(points)
+    place = np.abs(scores) / _SCORES[1]
+    below = place.astype(int)
+    return -np.sign(scores) * np.sinh(table[below] + (place - below) * np.diff(table)[below])
 
 
 class Family:
@@ -109,6 +123,12 @@ class FullRank(Family):
         super().__init__(mean, factor)
         self._lower = np.tri(self.dim)
 
+    @staticmethod
+    def from_root(mean: Floats, root: Floats) -> "FullRank":
+        """With the covariance root root'."""
+        lower = np.linalg.qr(root.T).R.T
+        return FullRank(mean, lower * np.sign(np.diag(lower)))
+
     @property
     def factor(self) -> Array:
         return anp.reshape(self.parameters[self.dim :], (self.dim, self.dim)) * self._lower
@@ -151,14 +171,7 @@ class StudentT(FullRank):
         self._log_normaliser = 0.5 * np.log(df) + sc.betaln(0.5, df / 2)
 
     def noise(self, points: Array) -> Array:
-        if points.size < 4 * len(_SCORES):
-            return sc.stdtrit(self.df, points)
-        # Ten times faster by interpolation: asinh of the quantile is nearly linear in the normal score.
-        table = np.arcsinh(sc.stdtrit(self.df, sc.ndtr(-_SCORES)))
-        scores = sc.ndtri(points)
-        place = np.abs(scores) / _SCORES[1]
-        below = place.astype(int)
-        return -np.sign(scores) * np.sinh(table[below] + (place - below) * np.diff(table)[below])
+        return student_quantile(self.df, points)
 
     def fixed_noise(self, points: Array) -> Array:
         return self.noise(points)

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from bpsp_opt.errors import ModelError, SolverError
-from bpsp_opt.inference.modes import prior_draws
-from bpsp_opt.inference.variational import curvature, elbo
+from bpsp_opt.inference import curvature
+from bpsp_opt.inference.modes.starts import prior_draws
+from bpsp_opt.inference.variational import elbo
 from bpsp_opt.inference.variational.families import FullRank
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
@@ -45,7 +46,7 @@ def calibrated(model: Model, rng: np.random.Generator) -> Model:
         )
         density = Density(model)
         q = elbo.maximise(
-            density, elbo.widened(elbo.rough_fit(density, rng), "fullrank", rng), np.random.default_rng(0)
+            density, elbo.widened(density, elbo.rough_fit(density, rng), "fullrank"), np.random.default_rng(0)
         ).q
         mean = q.mean
         if round_ >= 2:

@@ -31,7 +31,8 @@ class Distribution:
 
     support: Support | str = "real"
     domains: dict[str, Support] = {}  # the parameters' names, and where they must lie
-    has_location_and_scale = False  # as its last two parameters, on the unconstrained scale
+    width_parameters: Sequence[int] = ()  # those that set the scale of `location_and_scale`, if it has one
+    parts: Sequence["Distribution"] = ()  # the distributions that it is built from
     has_atoms = False  # whether one value of a continuous distribution can have a probability of its own
     has_monotone_quantile = True
     event_ndim = 0  # axes of one value
@@ -107,6 +108,10 @@ class Distribution:
     def log_prior(self, x: Array, *parameters: Array) -> Array:
         """Values by draw, on axis 0, whose sum is the log density. A subclass may fuse the sum."""
         return self.log_density(x, *parameters)
+
+    def location_and_scale(self, *parameters: Array) -> tuple[Array, Array]:
+        """Roughly the centre and the width of a value on the unconstrained scale, as autograd code."""
+        return parameters[-2], parameters[-1]
 
     def log_zero(self, *parameters: Array) -> Array:
         """The log probability of exactly zero, for counts."""

@@ -54,9 +54,22 @@ def _pooled_exponential(rate: Array, count: Array, total: Array) -> Array:
     return count * anp.log(rate) - rate * total
 
 
+def _gamma_kernel(shape: Array, ratio: Array) -> Array:
+    """The log density of the log of a gamma value, at `ratio` times its mean.
+
+    The usual formula cancels at a huge shape, and a sampler would take the rounding errors for a mode.
+    """
+    return shape * (anp.log(ratio) - (ratio - 1)) + special.log_gamma_peak(shape)
+
+
+def _log_gamma_variance(shape: Array) -> Array:
+    """Close to the trigamma function, at both ends."""
+    return 1 / shape + shape**-2
+
+
 class Normal(Distribution):
     domains = {"mean": REAL, "sd": POSITIVE}
-    has_location_and_scale = True
+    width_parameters = (1,)
 
     def __init__(self, mean: Any, sd: Any) -> None:
         super().__init__(mean, sd)
@@ -85,7 +98,7 @@ class LogNormal(Distribution):
 
     support = POSITIVE
     domains = {"mu": REAL, "sigma": POSITIVE}
-    has_location_and_scale = True
+    width_parameters = (1,)
 
     def __init__(self, mu: Any, sigma: Any) -> None:
         super().__init__(mu, sigma)
@@ -110,7 +123,7 @@ class LogNormal(Distribution):
 
 class StudentT(Distribution):
     domains = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
-    has_location_and_scale = True
+    width_parameters = (2,)
 
     def __init__(self, df: Any, loc: Any, scale: Any) -> None:
         super().__init__(df, loc, scale)
@@ -199,15 +212,19 @@ class Exponential(Distribution):
 class Gamma(Distribution):
     support = POSITIVE
     domains = {"shape": POSITIVE, "rate": POSITIVE}
+    width_parameters = (0,)
 
     def __init__(self, shape: Any, rate: Any) -> None:
         super().__init__(shape, rate)
 
     def log_density(self, x: Array, shape: Array, rate: Array) -> Array:
-        return _pooled_gamma(shape, rate, 1.0, x, anp.log(x))
+        return _gamma_kernel(shape, x * (rate / shape)) - anp.log(x)
 
     def quantile(self, u: Array, shape: Array, rate: Array) -> Array:
         return sc.gammaincinv(shape, u) / rate
+
+    def location_and_scale(self, shape: Array, rate: Array) -> tuple[Array, Array]:
+        return anp.log(shape / rate), anp.sqrt(_log_gamma_variance(shape))
 
     def log_survival(self, x: Array, shape: Array, rate: Array) -> Array:
         return special.log_gammaincc(shape, rate * x)
@@ -224,15 +241,19 @@ class Gamma(Distribution):
 class InverseGamma(Distribution):
     support = POSITIVE
     domains = {"shape": POSITIVE, "scale": POSITIVE}
+    width_parameters = (0,)
 
     def __init__(self, shape: Any, scale: Any) -> None:
         super().__init__(shape, scale)
 
     def log_density(self, x: Array, shape: Array, scale: Array) -> Array:
-        return shape * anp.log(scale) - gammaln(shape) - (shape + 1) * anp.log(x) - scale / x
+        return _gamma_kernel(shape, scale / shape / x) - anp.log(x)
 
     def quantile(self, u: Array, shape: Array, scale: Array) -> Array:
         return scale / sc.gammainccinv(shape, u)
+
+    def location_and_scale(self, shape: Array, scale: Array) -> tuple[Array, Array]:
+        return anp.log(scale / shape), anp.sqrt(_log_gamma_variance(shape))
 
     def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
         return special.log_gammainc(shape, scale / x)
@@ -244,6 +265,7 @@ class InverseGamma(Distribution):
 class Weibull(Distribution):
     support = POSITIVE
     domains = {"shape": POSITIVE, "scale": POSITIVE}
+    width_parameters = (0,)
 
     def __init__(self, shape: Any, scale: Any) -> None:
         super().__init__(shape, scale)
@@ -255,6 +277,9 @@ class Weibull(Distribution):
     def quantile(self, u: Array, shape: Array, scale: Array) -> Array:
         return scale * (-np.log1p(-u)) ** (1 / shape)
 
+    def location_and_scale(self, shape: Array, scale: Array) -> tuple[Array, Array]:
+        return anp.log(scale), 1 / shape
+
     def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
         return -((x / scale) ** shape)
 
@@ -262,15 +287,21 @@ class Weibull(Distribution):
 class Beta(Distribution):
     support = UNIT
     domains = {"a": POSITIVE, "b": POSITIVE}
+    width_parameters = (0, 1)
 
     def __init__(self, a: Any, b: Any) -> None:
         super().__init__(a, b)
 
     def log_density(self, x: Array, a: Array, b: Array) -> Array:
-        return special.xlogy(a - 1, x) + special.xlogy(b - 1, 1 - x) - special.betaln(a, b)
+        total = a + b
+        kernels = _gamma_kernel(a, x * (total / a)) + _gamma_kernel(b, (1 - x) * (total / b))
+        return kernels - special.log_gamma_peak(total) - anp.log(x * (1 - x))
 
     def quantile(self, u: Array, a: Array, b: Array) -> Array:
         return sc.betaincinv(a, b, u)
+
+    def location_and_scale(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return anp.log(a / b), anp.sqrt(_log_gamma_variance(a) + _log_gamma_variance(b))
 
     def log_survival(self, x: Array, a: Array, b: Array) -> Array:
         return special.log_betainc(b, a, 1 - x)

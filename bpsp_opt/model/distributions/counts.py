@@ -32,10 +32,24 @@ def _fused(function: Any, ndim: int, ops: list[Op], *values: Array) -> Array:
     return special.per_draw_sum(function, *padded)
 
 
+def _unsummed(function: Any, count: int, *values: Array) -> Array:
+    return function(*values[:count], [False] * (len(values) - count), *values[count:], summed=np.multiply)[0]
+
+
+class _Fused(Batched):
+    """One number per draw, from a function of statistics and parameters that also gives its partial derivatives."""
+
+    def __init__(self, function: Any, statistics: list[Array], *ops: Op) -> None:
+        super().__init__(partial(_fused, partial(function, *statistics), statistics[0].ndim, list(ops)), (), *ops)
+        self._by_entry = Elementwise(partial(_unsummed, function, len(statistics)), *map(Constant, statistics), *ops)
+
+    @property
+    def by_entry(self) -> Op:
+        return self._by_entry
+
+
 def _fused_term(function: Any, statistics: list[Array], *ops: Op) -> Op:
-    """One number per draw, from a function that also gives its partial derivatives."""
-    bound = partial(_fused, partial(function, *statistics), statistics[0].ndim, list(ops))
-    return folded(Batched(bound, (), *ops))
+    return folded(_Fused(function, statistics, *ops))
 
 
 def _weighted_sum(values: Array, weights: Array) -> Array:
@@ -44,20 +58,22 @@ def _weighted_sum(values: Array, weights: Array) -> Array:
     return np.einsum("ij,j->i", values.reshape(-1, weights.size), weights.ravel())
 
 
-def poisson_terms(count: Array, total: Array, needed: list[bool], log_mean: Array) -> tuple[Array, list[Array]]:
+def poisson_terms(
+    count: Array, total: Array, needed: list[bool], log_mean: Array, summed: Any = _weighted_sum
+) -> tuple[Array, list[Array]]:
     mean = np.exp(log_mean)
-    value = _weighted_sum(log_mean, total) - _weighted_sum(mean, count)
+    value = summed(log_mean, total) - summed(mean, count)
     return value, [total - count * mean if needed[0] else None]
 
 
 def negative_binomial_terms(
-    count: Array, total: Array, needed: list[bool], log_mean: Array, dispersion: Array
+    count: Array, total: Array, needed: list[bool], log_mean: Array, dispersion: Array, summed: Any = _weighted_sum
 ) -> tuple[Array, list[Array]]:
     """The part of the log likelihood that involves the mean."""
     odds = np.exp(log_mean) * (1 / dispersion)
     log_scale = np.log1p(odds)
     weight = total + count * dispersion
-    value = _weighted_sum(log_mean, total) - _weighted_sum(weight * log_scale, np.ones_like(count))
+    value = summed(log_mean, total) - summed(weight * log_scale, np.ones_like(count))
     if not any(needed):
         return value, [None, None]
     odds /= 1 + odds
@@ -65,10 +81,12 @@ def negative_binomial_terms(
     return value, [total - pull, pull / dispersion - count * log_scale if needed[1] else None]
 
 
-def rising_terms(tally: Array, steps: Array, needed: list[bool], r: Array) -> tuple[Array, list[Array]]:
+def rising_terms(
+    tally: Array, steps: Array, needed: list[bool], r: Array, summed: Any = _weighted_sum
+) -> tuple[Array, list[Array]]:
     """The sum of tally x log(1 + steps / r)."""
     ratio = steps / r
-    return _weighted_sum(np.log1p(ratio), tally), [-tally * ratio / (r + steps) if needed[0] else None]
+    return summed(np.log1p(ratio), tally), [-tally * ratio / (r + steps) if needed[0] else None]
 
 
 def _log_rising(r: Array, k: Array) -> Array:

@@ -41,7 +41,7 @@ class ZeroInflated(Distribution):
     def __init__(self, dist: Distribution, p_zero: Any) -> None:
         check_part(self.name, dist)
         super().__init__(p_zero, *dist.nodes)
-        self.part = dist
+        self.part, self.parts = dist, [dist]
         inner = dist.values_lie_in
         self.support = COUNTS if inner.discrete else NON_NEGATIVE if _is_non_negative(dist) else REAL
         self.has_atoms = not inner.discrete

@@ -56,7 +56,7 @@ class Truncated(Distribution):
         width = elementwise("subtract", *self.parameters[1::-1])
         if isinstance(width, Constant) and not (width.value + is_discrete > 0).all():
             raise ModelError(f"No value of {dist.name} lies between Truncated's low and high. Widen them.")
-        self.part, self.has_atoms = dist, dist.has_atoms
+        self.part, self.parts, self.has_atoms = dist, [dist], dist.has_atoms
         self.support = COUNTS if is_discrete else Interval()
 
     @property

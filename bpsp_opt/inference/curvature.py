@@ -1,15 +1,19 @@
 """Second derivatives and per-row scores, by differences of the batched density."""
 
+from contextlib import suppress
+
 import numpy as np
 
-from bpsp_opt.arrays import Array, chunks, quietly
+from bpsp_opt.arrays import Array, Floats, chunks, quietly
 from bpsp_opt.inference.variational.families import FullRank
+from bpsp_opt.model.blocks import Blocks
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.graph import in_order
 from bpsp_opt.model.observations import Data, Observation
 from bpsp_opt.sampling import uniforms
 
 STEP = 1e-3  # in standard deviations
+FLAT = 1e-12  # a curvature, in those units, that is only rounding
 
 
 def times_curvature(density: Density, at: Array, directions: Array, central: bool = True) -> Array:
@@ -21,10 +25,42 @@ def times_curvature(density: Density, at: Array, directions: Array, central: boo
     return (behind - ahead) / (STEP * (1 + central))
 
 
+def block_curvatures(density: Density, blocks: Blocks, at: Floats, sd: Floats, central: bool = False) -> list[Floats]:
+    """Each group's negative Hessians, in units of `sd`. One direction probes the same place in all blocks."""
+    directions = (blocks.places == np.arange(blocks.largest)[:, None]) * sd
+    products = np.nan_to_num(times_curvature(density, at, directions, central) * sd, posinf=0, neginf=0)
+    return [_symmetric(products[: group.shape[1], group].swapaxes(0, 1)) for group in blocks.groups]
+
+
+def _symmetric(matrices: Floats) -> Floats:
+    """Differences of gradients are symmetric only nearly."""
+    return (matrices + matrices.swapaxes(-1, -2)) / 2
+
+
+def absolute(matrices: Floats) -> Floats:
+    """With the signs of the eigenvalues dropped."""
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrices)
+        return (vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+    return matrices
+
+
+def inverse_root(curvatures: Floats) -> Floats:
+    """R with R R' the inverse. Where the density is flat or curves the wrong way, that says little about the width."""
+    curvatures = _symmetric(curvatures)
+    with suppress(np.linalg.LinAlgError):  # several times faster, where it applies
+        factor = np.linalg.cholesky(curvatures)
+        if np.diagonal(factor, axis1=-2, axis2=-1).min() ** 2 > FLAT:
+            return np.linalg.inv(factor).swapaxes(-1, -2)
+    values, vectors = np.linalg.eigh(curvatures)
+    return vectors / np.sqrt(np.where(values > FLAT, values, np.maximum(-values, 0.1)))[..., None, :]
+
+
 def whitened_curvature(density: Density, at: Array, factor: Array) -> Array:
     """The negative Hessian in the coordinates u of z = at + factor u."""
-    matrix = times_curvature(density, at, factor.T) @ factor
-    return (matrix + matrix.T) / 2
+    return _symmetric(times_curvature(density, at, factor.T) @ factor)
 
 
 def averaged_curvature(density: Density, q: FullRank, rng: np.random.Generator) -> Array:

@@ -1,0 +1,46 @@
+"""What to tell a user whose posterior could not be sampled: it depends on the latent's distribution and role."""
+
+from bpsp_opt.inference.hierarchies import members
+from bpsp_opt.inference.modes.folding import is_mixture
+from bpsp_opt.model.density import Density
+from bpsp_opt.model.distributions import continuous, multivariate
+from bpsp_opt.model.graph import Random, in_order
+
+FALLBACK = "To decide under q as it is, use method='nvb'."
+SEPARATE_MODES = (
+    "If the modes are mirror images or relabellings, keep one with bp.Truncated or with priors that tell the parts "
+    "apart. Otherwise give it a prior that rules out the modes that you do not believe."
+)
+BY_MEMBERS: dict[type, str] = {
+    continuous.Gamma: "sum {0!r} out (Poisson counts with gamma rates are NegativeBinomial), or make it LogNormal",
+    continuous.InverseGamma: "make {0!r} LogNormal",
+    continuous.Weibull: "make {0!r} LogNormal",
+    continuous.Beta: "write {0!r} as expit(mean + scale x standard normal)",
+    continuous.LogNormal: "write {0!r} as exp(mean + scale x standard normal)",
+    multivariate.Dirichlet: "write {0!r} as the softmax of mean + scale x standard normals",
+    multivariate.MultivariateNormal: "write {0!r} as mean + np.linalg.cholesky(cov) @ standard normals",
+}
+
+
+def remedy(density: Density, latent: Random) -> str:
+    prior = latent.distribution
+    vectors = [op for op in density.model.latents if type(op.distribution) in BY_MEMBERS and op.distribution.event_ndim]
+    for member in [*members(density), *vectors]:
+        parents = [op for op in in_order(member.args) if isinstance(op, Random)]
+        if parents and latent in (member, *parents):
+            rewrite = BY_MEMBERS.get(type(member.distribution), "write {0!r} as mean + scale x standard normal")
+            return (
+                f"The hierarchy of {member.name!r} may narrow into a funnel: give its spread a prior that stays away "
+                f"from zero and from huge values, such as a LogNormal; or {rewrite.format(member.name)}."
+            )
+    if is_mixture(prior):
+        return f"Its {prior.name} prior may have parts of very different widths: widen the narrowest."
+    if isinstance(prior, continuous.Flat):
+        return f"Its {prior.name} prior is improper, and the posterior may be too: give it a proper prior."
+    if isinstance(prior, continuous.HalfCauchy | continuous.StudentT | continuous.InverseGamma):
+        lighter = "Normal" if isinstance(prior, continuous.StudentT) else "HalfNormal or a LogNormal"
+        return f"The data may not tame the heavy tail of its {prior.name} prior: use a {lighter}."
+    return (
+        f"The data may pin down only a combination of it and other latents: make that combination a latent, or "
+        f"narrow its {prior.name} prior."
+    )

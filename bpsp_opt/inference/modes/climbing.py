@@ -1,0 +1,59 @@
+"""L-BFGS in a trust region, for every block from every start in one batch."""
+
+from collections import deque
+
+import numpy as np
+
+from bpsp_opt.arrays import Floats, Mask, quietly
+from bpsp_opt.model.blocks import Blocks
+from bpsp_opt.model.density import Density
+
+ITERATIONS = 80
+MEMORY = 8
+TOLERANCE = 1e-3  # nats still to be gained
+SUFFICIENT = 1e-4  # the share of the predicted gain that a step must deliver
+
+
+@quietly
+def climb(density: Density, blocks: Blocks, starts: Floats, sd: Floats) -> tuple[Floats, Floats, Mask]:
+    """The points reached; and by start and block, their heights and whether they are maxima."""
+    total, spread = blocks.total, blocks.spread
+
+    def evaluate(z: Floats) -> tuple[Floats, Floats]:
+        whole, gradient = density.value_and_gradient(z)
+        gradient = gradient * sd
+        heights = np.where(np.isfinite(total(gradient**2)), density.by_block(z, blocks, whole), -np.inf)
+        return heights, np.where(spread(heights > -np.inf), gradient, 0.0)
+
+    points, (heights, slope) = starts.copy(), evaluate(starts)
+    scale, radius = np.ones(heights.shape), np.tile(np.sqrt(blocks.sizes), (len(starts), 1))
+    done = heights == -np.inf
+    memory: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=MEMORY)
+    for _ in range(ITERATIONS):
+        step, shares = slope.copy(), []
+        for moved, fall, inverse in reversed(memory):
+            shares.append(inverse * total(moved * step))
+            step -= spread(shares[-1]) * fall
+        step *= spread(scale)
+        for (moved, fall, inverse), share in zip(memory, reversed(shares)):
+            step += spread(share - inverse * total(fall * step)) * moved
+        length = np.sqrt(total(step**2))
+        shrink = np.fmin(1, radius / length)
+        predicted, length = shrink * total(slope * step), shrink * length
+        # At a kink the slope never vanishes, but the region shrinks to nothing.
+        done |= ~(predicted > TOLERANCE) & ((total(slope**2) < TOLERANCE) | ~(length > TOLERANCE))
+        active = ~done.all(axis=1)
+        if not active.any():
+            break
+        step = np.nan_to_num(step * spread(shrink * ~done))
+        new_heights, new_slope = heights.copy(), slope.copy()
+        new_heights[active], new_slope[active] = evaluate((points + step * sd)[active])
+        gained = ~done & (new_heights > heights + SUFFICIENT * predicted)
+        fall = np.where(spread(gained), slope - new_slope, 0.0)
+        curvature = total(step * fall)
+        memory.append((step, fall, np.where(curvature > 0, 1 / curvature, 0.0)))
+        scale = np.where(curvature > 0, curvature / total(fall**2), np.where(gained, 4 * scale, scale))
+        radius = np.where(gained, np.maximum(radius, 3 * length), length / 4)
+        points += step * sd * spread(gained)
+        heights, slope = np.where(gained, new_heights, heights), np.where(spread(gained), new_slope, slope)
+    return points, heights, done & (heights > -np.inf)

@@ -1,0 +1,51 @@
+"""Modes that differ in the shared latents. A hierarchy has no peak to climb to, so each is a rough variational fit."""
+
+import numpy as np
+
+from bpsp_opt import clock
+from bpsp_opt.arrays import Floats, quietly
+from bpsp_opt.errors import Error
+from bpsp_opt.inference.modes.search import LINE_WORK, MAX_AXES, NEGLIGIBLE
+from bpsp_opt.inference.modes.starts import PATH, are_separated, line_tops, near_reach, prior_draws
+from bpsp_opt.inference.variational import elbo
+from bpsp_opt.inference.variational.families import Family
+from bpsp_opt.model.blocks import Blocks
+from bpsp_opt.model.density import Density
+
+APART = 4.0  # standard deviations in some shared coordinate
+CHEAP = 1 << 14  # numbers in one evaluation of a model that affords more starts
+
+
+def _starts(density: Density, q: Family, rng: np.random.Generator, thorough: bool) -> list[Floats]:
+    reach = near_reach(q.mean, q.sd)
+
+    def nearby(count: int) -> Floats:
+        return np.vstack([np.clip(prior_draws(density, count, rng), q.mean - reach, q.mean + reach), -q.mean])
+
+    shared = density.blocks.shared[: min(LINE_WORK // (2 * len(PATH) * density.work), MAX_AXES)]
+    found = []
+    if len(shared):
+        axes = (np.arange(density.dim) == shared[:, None]) * reach
+        ends = np.vstack([nearby(2), q.mean + axes, q.mean - axes])
+        found = list(line_tops(density, Blocks.whole(density.dim), q.mean, ends, PATH, 4))
+    return found + list(nearby(6 if density.work < CHEAP else 2)) if thorough else found
+
+
+@quietly
+def shared_modes(density: Density, q: Family, rng: np.random.Generator, thorough: bool) -> list[Family]:
+    """The fits that matter, the best first. Each is cut off from the others by a valley."""
+    found, shared, whole = [q], density.blocks.shared, Blocks.whole(density.dim)
+    for start in _starts(density, q, rng, thorough):
+        try:
+            rough = elbo.rough_fit(density, rng, start)
+        except Error:
+            clock.check()
+            continue
+        is_apart = all((np.abs(rough.mean - x.mean) / np.maximum(rough.sd, x.sd))[shared].max() > APART for x in found)
+        if is_apart and are_separated(density, whole, rough.mean, np.array([x.mean for x in found])).all():
+            found.append(rough)
+    if len(found) == 1:
+        return found
+    bounds = np.array([elbo.Bound.on_fixed_draws(density, x, np.random.default_rng(0), most=64)(x) for x in found])
+    bounds = np.nan_to_num(bounds, nan=-np.inf, neginf=-np.inf)
+    return [found[k] for k in np.argsort(-bounds) if bounds[k] >= bounds.max() - NEGLIGIBLE]

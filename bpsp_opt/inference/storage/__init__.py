@@ -1,0 +1,1 @@
+"""Posteriors on disk. docs/storage.md describes the format."""

@@ -1,0 +1,107 @@
+"""Posteriors with many modes, against quadrature and enumeration."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bpsp_opt as bp
+from bpsp_opt.inference.mcmc import chains
+
+GRID = np.linspace(0.5, 90, 2000)
+
+
+def regimes(series):
+    """Each series has three low and three high days, at its own levels."""
+    rng = np.random.default_rng(0)
+    return np.vstack([rng.integers(8, 13, (3, series)), rng.integers(36, 43, (3, series))])
+
+
+def regime_log_posterior(sales, weight):
+    usual = stats.poisson.pmf(np.arange(50), GRID[:, None])
+    each = np.log(weight * usual + (1 - weight) * stats.nbinom.pmf(np.arange(50), 2, 2 / 27))
+    return stats.gamma.logpdf(GRID, 2, scale=12.5)[:, None] + each[:, sales].sum(axis=1)
+
+
+def regime_model(sales, learnt=False):
+    model = bp.Model()
+    rate = model.latent("rate", bp.Gamma(2, 0.08), size=sales.shape[1])
+    weight = model.latent("weight", bp.Beta(80, 20)) if learnt else 0.8
+    model.observe("sales", bp.Mixture([weight, 1 - weight], [bp.Poisson(rate), bp.NegativeBinomial(25, 2)]), sales)
+    return model
+
+
+@pytest.mark.parametrize("series", [1, 10, 300])
+def test_each_independent_series_weighs_its_own_modes(series):
+    sales = regimes(series)
+    is_high = bp.fit(regime_model(sales), "meanfield").refine().draws(8192)["rate"] > 22
+    exact = special.softmax(regime_log_posterior(sales, 0.8), axis=0)[GRID > 22].sum(axis=0)
+    np.testing.assert_allclose(is_high.mean(axis=0), exact, atol=0.01)
+    assert is_high.sum(axis=1).var() == pytest.approx(np.sum(exact * (1 - exact)), rel=0.1)
+
+
+def test_series_with_modes_that_share_a_latent():
+    sales, weights = regimes(12), np.linspace(0.45, 0.92, 48)
+    joint = np.array([regime_log_posterior(sales, weight) for weight in weights])
+    shares = special.softmax(stats.beta.logpdf(weights, 80, 20) + special.logsumexp(joint, axis=1).sum(axis=1))
+    draws = bp.fit(regime_model(sales, learnt=True)).refine().draws(8192)
+    exact = shares @ special.softmax(joint, axis=1)[:, GRID > 22].sum(axis=1)
+    np.testing.assert_allclose((draws["rate"] > 22).mean(axis=0), exact, atol=0.03)
+    assert draws["weight"].mean() == pytest.approx(shares @ weights, abs=0.003)
+
+
+@pytest.mark.parametrize(("spike", "slab"), [(0.5, 10), (0.02, 8), (0.9, 0)])
+def test_a_mixture_prior_on_each_lift(spike, slab):
+    seen, model = np.linspace(0, 7, 8), bp.Model()
+    lift = model.latent("lift", bp.Mixture([spike, 1 - spike], [bp.Normal(0, 0.02), bp.Normal(slab, 2)]), size=8)
+    model.observe("seen", bp.Normal(lift, 3), seen)
+    off, on = spike * stats.norm.pdf(seen, 0, 3), (1 - spike) * stats.norm.pdf(seen, slab, np.hypot(2, 3))
+    exact = on / (on + off) * (slab * 9 + seen * 4) / 13
+    np.testing.assert_allclose(bp.fit(model).refine().draws(8192)["lift"].mean(axis=0), exact, atol=0.06)
+
+
+def test_spike_and_slab_coefficients_that_the_data_tie_together():
+    rng, model = np.random.default_rng(0), bp.Model()
+    x = rng.normal(size=(30, 8)) + rng.normal(size=(30, 1))
+    y = x @ [0, 0, 0, 0.3, 0.5, 0.5, 1, 0] + rng.normal(size=30)
+    b = model.latent("b", bp.Mixture([0.5, 0.5], [bp.Normal(0, 0.02), bp.Normal(0, 2)]), size=8)
+    model.observe("y", bp.Normal(x @ b, 1), y)
+    variances = np.array(list(itertools.product([0.02**2, 4], repeat=8)))
+    evidence = [stats.multivariate_normal.logpdf(y, cov=np.eye(30) + x * v @ x.T) for v in variances]
+    means = [np.linalg.solve(x.T @ x + np.diag(1 / v), x.T @ y) for v in variances]
+    draws = bp.fit(model).refine().draws(8192)["b"]
+    assert (np.abs(draws.mean(axis=0) - special.softmax(evidence) @ means) < 0.1 * draws.std(axis=0)).all()
+
+
+def test_a_far_mode_under_a_vague_prior():
+    data, model, grid = np.array([9.5, 10, 10.5, 299.5, 300, 300.5]), bp.Model(), np.arange(-3000, 3000, 0.05)
+    centre = model.latent("centre", bp.Normal(0, 500))
+    model.observe("y", bp.Mixture([0.7, 0.3], [bp.Normal(centre, 2), bp.Normal(150, 200)]), data)
+    each = 0.7 * stats.norm.pdf(data, grid[:, None], 2) + 0.3 * stats.norm.pdf(data, 150, 200)
+    exact = special.softmax(np.log(each).sum(axis=1) + stats.norm.logpdf(grid, 0, 500))[grid > 150].sum()
+    assert (bp.fit(model).refine().draws(4096)["centre"] > 150).mean() == pytest.approx(exact, abs=0.01)
+
+
+def test_a_shared_latent_with_two_modes():
+    model = bp.Model()
+    level = model.latent("level", bp.Normal(abs(model.latent("theta", bp.Normal(0.5, 3))), 0.6), size=10)
+    model.observe("y", bp.Normal(level, 0.8), np.full(10, 2.0))
+    assert (bp.fit(model).refine().draws(4096)["theta"] < 0).mean() == pytest.approx(0.445, abs=0.03)
+
+
+@pytest.mark.parametrize("mean", [0, 0.1])
+def test_modes_that_cannot_be_weighed_are_an_error(monkeypatch, mean):
+    """Each of twelve mixed-up directions has two signs, and no single coordinate flips one."""
+    monkeypatch.setattr(chains, "BUDGET", 1e8)
+    model, mixing = bp.Model(), np.random.default_rng(0).normal(size=(12, 12))
+    model.observe("y", bp.Normal((mixing @ model.latent("x", bp.Normal(mean, 3), 12)) ** 2, 0.05), np.ones(12))
+    with pytest.raises(bp.SolverError, match=r"'x\[\d+\]'.*weights are therefore unknown.*Truncated"):
+        bp.fit(model).refine()
+
+
+def test_thousands_of_modes_that_single_coordinates_connect():
+    model = bp.Model()
+    sizes = abs(model.latent("x", bp.Normal(0.5, 3), 12))
+    model.observe("y", bp.Normal(sizes - sizes.mean() / 2, 0.05), np.ones(12))
+    np.testing.assert_allclose((bp.fit(model).refine().draws(8192)["x"] < 0).mean(axis=0), 0.445, atol=0.03)
