@@ -4,6 +4,7 @@ A constant's value has no axis of draws. `nodes.py` gives these the manners of a
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -12,9 +13,10 @@ import autograd.numpy as anp
 import numpy as np
 from scipy import sparse
 
-from bpsp_opt.arrays import MAX_VALUES, Array, Shape
+from bpsp_opt.arrays import MAX_VALUES, Array, Floats, Ints, Shape
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
+from bpsp_opt.model.links import UNTAGGED, Links, Rule, all_to_all
 
 SPECIAL = (
     "gammaln",
@@ -45,8 +47,43 @@ class Op:
     def compute(self, *values: Array) -> Array:
         raise NotImplementedError
 
+    @property
+    def largest(self) -> int:
+        """The numbers, per draw, in the largest array that computing it takes."""
+        return self.size
+
+    @property
+    def work(self) -> int:
+        """The numbers, per draw, that it computes."""
+        return self.size
+
+    @property
+    def by_entry(self) -> "Op":
+        """For a term of the density: an operation with the same sum, whose entries have not been added up."""
+        return self
+
+    def untraced(self) -> Callable[..., Floats]:
+        """`compute`, for a loop on plain arrays in which every microsecond counts."""
+        return self.compute
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        """Its entries' tags, from its arguments'. See `links.py`."""
+        return all_to_all(links, *tags)
+
+    def with_args(self, args: list["Op"]) -> "Op":
+        """The same operation on other arguments of the same shapes."""
+        twin = copy(self)
+        twin.args = tuple(args)
+        twin.is_outcome = any(arg.is_outcome for arg in args)
+        return twin
+
 
 class Constant(Op):
+    """A what-if can replace a constant that has a name, so those computed from one keep their `formula`."""
+
+    is_assignable = False
+    formula: Op | None = None
+
     def __init__(self, value: Array) -> None:
         self.value = np.asarray(value, dtype=float)
         super().__init__(self.value.shape)
@@ -69,6 +106,19 @@ class Elementwise(Op):
         result = function(*(pad(v, arg, len(self.shape)) for v, arg in zip(values, self.args)))
         return result.astype(float) if result.dtype == bool else result
 
+    def untraced(self) -> Callable[..., Floats]:
+        ufunc = getattr(np, self.function, None) if isinstance(self.function, str) else None
+        if not isinstance(ufunc, np.ufunc) or "d" * ufunc.nin + "->d" not in ufunc.types:
+            return self.compute
+        missing = [0 if isinstance(arg, Constant) else len(self.shape) - len(arg.shape) for arg in self.args]
+        if not any(missing):
+            return ufunc
+        keys = [(slice(None), *[None] * count) if count else ... for count in missing]
+        return lambda *values: ufunc(*[value[key] for value, key in zip(values, keys)])
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return links.join(*tags)
+
 
 class Gather(Op):
     """Any rearrangement: each entry is the entry of the argument at a flat `index`."""
@@ -76,6 +126,7 @@ class Gather(Op):
     def __init__(self, arg: Op, index: Array) -> None:
         super().__init__(np.shape(index), arg)
         self.index = np.ravel(index)
+        self.is_reshape = self.size == arg.size and bool((np.diff(self.index) == 1).all())
 
     @cached_property
     def scatter(self) -> Any:
@@ -83,7 +134,12 @@ class Gather(Op):
         return sparse.csc_array(columns, shape=(self.args[0].size, self.size))
 
     def compute(self, *values: Array) -> Array:
+        if self.is_reshape:
+            return anp.reshape(values[0], (len(values[0]), *self.shape))
         return special.gather(values[0], self.index.reshape(self.shape), self.scatter)
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return np.broadcast_to(tags[0], self.args[0].shape).ravel()[self.index].reshape(self.shape)
 
 
 class Regression(Op):
@@ -96,13 +152,22 @@ class Regression(Op):
     def compute(self, *values: Array) -> Array:
         return anp.dot(values[0], self.matrix.T)
 
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return links.reduce(np.where(self.matrix != 0, tags[0], UNTAGGED), (1,))[:, 0]
+
 
 class Batched(Op):
-    """Any function of whole batches. A constant argument arrives as a batch of one."""
+    """Any function of whole batches. A constant argument arrives as a batch of one.
 
-    def __init__(self, function: Callable[..., Array], shape: Shape, *args: Op) -> None:
+    `rule` says which entries it combines.
+    """
+
+    def __init__(self, function: Callable[..., Array], shape: Shape, *args: Op, rule: Rule = all_to_all) -> None:
         super().__init__(shape, *args)
-        self.function = function
+        self.function, self.rule = function, rule
+
+    def tags(self, links: Links, *tags: Ints) -> Ints:
+        return self.rule(links, *(np.broadcast_to(own, arg.shape) for own, arg in zip(tags, self.args)))
 
     def compute(self, *values: Array) -> Array:
         return self.function(*(v[None] if isinstance(a, Constant) else v for v, a in zip(values, self.args)))
@@ -115,9 +180,16 @@ class Random(Op):
         super().__init__(shape, *distribution.parameters)
         self.name, self.distribution, self.is_outcome = name, distribution, is_outcome
 
+    def with_args(self, args: list[Op]) -> Op:
+        return Random(self.name, self.distribution.with_parameters(args), self.shape, self.is_outcome)
+
     def aligned(self, values: Iterable[Array]) -> list[Array]:
         """Parameter values, padded to broadcast against a batch of this node's values."""
         return self.distribution.aligned(values, len(self.shape))
+
+
+class Slot(Op):
+    """A value that a recursion hands to its step."""
 
 
 def pad(value: Array, op: Op, ndim: int) -> Array:
@@ -134,14 +206,21 @@ def folded(op: Op) -> Op:
         return op
     with np.errstate(all="ignore"):
         if isinstance(op, Gather | Regression):
-            return Constant(op.compute(constants[0][None])[0])
-        return Constant(np.reshape(op.compute(*constants), op.shape))
+            result = Constant(op.compute(constants[0][None])[0])
+        else:
+            result = Constant(np.reshape(op.compute(*constants), op.shape))
+    if any(map(is_assignable, op.args)):
+        result.is_assignable, result.formula = True, op
+    return result
+
+
+def is_assignable(op: Op) -> bool:
+    """Whether a what-if may change the value."""
+    return not isinstance(op, Constant) or op.is_assignable
 
 
 def elementwise(function: Callable[..., Array] | str, *args: Any) -> Op:
     ops = [arg if isinstance(arg, Op) else Constant(arg) for arg in args]
-    if function == "log" and isinstance(ops[0], Elementwise) and ops[0].function == "exp":
-        return ops[0].args[0]
     return folded(Elementwise(function, *ops))
 
 
@@ -159,6 +238,21 @@ def in_order(targets: Iterable[Op], given: Callable[[Op], bool] = lambda op: Fal
             stack.append((op, True))
             stack.extend((arg, False) for arg in (() if given(op) else reversed(op.args)))
     return order
+
+
+def substituted(targets: list[Op], replacements: dict[Op, Op], stays: Callable[[Op], bool]) -> list[Op]:
+    """Copies of the targets that read the replacements. What `stays`, or reads none of them, is not copied."""
+    new = dict(replacements)
+    for op in in_order(targets, given=lambda op: op in replacements or stays(op)):
+        if op in new or stays(op):
+            continue
+        if isinstance(op, Constant) and op.formula is not None:
+            [formula] = substituted([op.formula], new, stays)
+            if formula is not op.formula:
+                new[op] = formula
+        elif any(arg in new for arg in op.args):
+            new[op] = op.with_args([new.get(arg, arg) for arg in op.args])
+    return [new.get(op, op) for op in targets]
 
 
 def run(order: list[Op], realise: Callable[[Random, dict[Op, Array]], Array]) -> dict[Op, Array]:
@@ -179,6 +273,11 @@ def typical_values(targets: list[Op], draws: int = 1) -> list[Array]:
         parameters = op.aligned(values[arg] for arg in op.args)
         return op.distribution.typical((draws, *op.shape), parameters, op.is_outcome)
 
+    values: dict[Op, Array] = {}
     with np.errstate(all="ignore"):
-        values = run(in_order(targets), realise)
+        for op in in_order(targets):
+            if isinstance(op, Slot):
+                values[op] = np.full((draws, *op.shape), 0.5)
+            else:
+                values[op] = realise(op, values) if isinstance(op, Random) else op.compute(*map(values.get, op.args))
     return [values[op] for op in targets]

@@ -1,6 +1,7 @@
 """`Model`: latents, data and predictions, by name."""
 
 from copy import copy
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,16 @@ from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Constant, Gather, Op, Random, elementwise, in_order
 from bpsp_opt.model.nodes import Node, as_node, in_label_order
 from bpsp_opt.model.observations import Loss, Observation, check_before_outcomes, fits, observed
+from bpsp_opt.model.scan import in_a_step
 from bpsp_opt.tables import Labels, check_label_counts, reordering, to_labels
 
 MAX_LATENTS = 2_000_000
+
+
+@singledispatch
+def source_of_prior(model: Any, seed: int) -> Any:
+    """Registered by `inference/prior.py`, a layer that this one may not import."""
+    raise NotImplementedError
 
 
 class Model:
@@ -39,6 +47,13 @@ class Model:
                 f"The latent {name!r} has the discrete prior {prior.name}. Latents are continuous: sum a "
                 "discrete one out with Mixture or ZeroInflated, or make it an outcome with predict."
             )
+        if prior.has_atoms:
+            raise ModelError(
+                f"The prior of {name!r} puts a probability on exactly zero, and latents are continuous. Give that "
+                "part a small width, as in bp.Mixture([p, 1 - p], [bp.Normal(0, 0.01), slab]); or sum it out, "
+                "with a Mixture of the data's two distributions."
+            )
+        prior.check_has_density(name)
         if node.size + sum(latent.size for latent in self.latents) > MAX_LATENTS:
             raise ModelError(f"With {name!r} the model passes the limit of {MAX_LATENTS:,} latent values.")
         if start is not None:
@@ -62,17 +77,44 @@ class Model:
         given = self._labels(name, labels, node.shape)
         self._check_order(name, given, node.labels, [node.op])
         node = in_label_order(node, given)
-        return self.named.setdefault(name, Node(node.op, _merged(given, node.labels)))
+        op = node.op
+        if any(op is other.op for other in self.named.values()):  # a what-if on one name must spare the other
+            op = node.reshape(node.shape).op
+        if isinstance(op, Constant):
+            op.is_assignable = True
+        return self.named.setdefault(name, Node(op, _merged(given, node.labels)))
 
-    def observe(self, name: str, dist: Distribution, data: Any, censored: Any = None, power: float = 1.0) -> None:
-        """Add data. NaN is missing. Where `censored` is true, the real value was at least the recorded one.
+    def observe(
+        self, name: str, dist: Distribution, data: Any, censored: Any = None, power: float = 1.0, upper: Any = None
+    ) -> None:
+        """Add data.
 
-        The likelihood is raised to `power`: below 1, that tempers a model that you do not fully trust.
+        Parameters
+        ----------
+        name
+            A name that nothing else in the model has.
+        dist
+            The distribution of each cell. It broadcasts against the data, whose rows are the observations.
+        data
+            An array or a pandas object. NaN is missing.
+        censored
+            True where the real value was at least the recorded one, as sales are in a stock-out.
+        power
+            The likelihood is raised to it. Below 1, that tempers a model that you do not fully trust.
+        upper
+            The real value lay from `data` to `upper`, both included. Where `upper` equals the data or is NaN,
+            the value is exact. `inf` in `upper` is right censoring, and `-inf` in `data` is left censoring.
+
+        Examples
+        --------
+        >>> model.observe("sales", bp.Poisson(rate), sales, censored=sold_out)
+        >>> model.observe("lead_time", bp.Gamma(shape, rate), [3, -np.inf, 7], upper=[4, 2, np.inf])
         """
         self._check_new(name)
         self._check_distribution(name, dist)
         check_before_outcomes(f"The distribution of {name!r}", dist.parameters)
-        observation = observed(name, dist, data, censored, number_between("power", power, 0, np.inf))
+        dist.check_has_density(name)
+        observation = observed(name, dist, data, censored, upper, number_between("power", power, 0, np.inf))
         if len(observation.labels) > 1:
             self._check_order(name, observation.labels, dist.labels, dist.parameters)
         self.observations.append(observation)
@@ -90,6 +132,25 @@ class Model:
         calibrate = isinstance(learning_rate, str) and learning_rate == "auto"
         rate = 1.0 if calibrate else number_between("learning_rate (or 'auto')", learning_rate, 0, np.inf)
         self.observations.append(Loss(name, [elementwise("negative", losses.op)], rate, calibrate))
+
+    def prior(self, seed: int = 0) -> Any:
+        """A source that ignores the observations, to see what the priors alone predict.
+
+        Parameters
+        ----------
+        seed
+            For sampling priors that have no inverse CDF, such as LKJ. All others are drawn exactly.
+
+        Returns
+        -------
+        Posterior
+            It gives draws and scenarios, and can be solved on, as any other.
+
+        Examples
+        --------
+        >>> model.prior().scenarios(1000).to_frame().describe()
+        """
+        return source_of_prior(self, seed)
 
     def __getitem__(self, name: str) -> Node:
         if not isinstance(name, str) or name not in self.named:
@@ -139,6 +200,11 @@ class Model:
     def _check_new(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ModelError(f"The first argument is a name, such as 'demand'; not {name!r}.")
+        if in_a_step.get():
+            raise ModelError(
+                f"{name!r} is defined inside the step of bp.scan, which builds one graph for all rows. Define it "
+                "outside with one entry per row, and pass it to bp.scan as an input."
+            )
         if name in self.named or any(name == observation.name for observation in self.observations):
             raise ModelError(f"The model already has something named {name!r}. Choose another name.")
 

@@ -54,9 +54,22 @@ def _pooled_exponential(rate: Array, count: Array, total: Array) -> Array:
     return count * anp.log(rate) - rate * total
 
 
+def _gamma_kernel(shape: Array, ratio: Array) -> Array:
+    """The log density of the log of a gamma value, at `ratio` times its mean.
+
+    The usual formula cancels at a huge shape, and a sampler would take the rounding errors for a mode.
+    """
+    return shape * (anp.log(ratio) - (ratio - 1)) + special.log_gamma_peak(shape)
+
+
+def _log_gamma_variance(shape: Array) -> Array:
+    """Close to the trigamma function, at both ends."""
+    return 1 / shape + shape**-2
+
+
 class Normal(Distribution):
     domains = {"mean": REAL, "sd": POSITIVE}
-    has_location_and_scale = True
+    width_parameters = (1,)
 
     def __init__(self, mean: Any, sd: Any) -> None:
         super().__init__(mean, sd)
@@ -73,6 +86,9 @@ class Normal(Distribution):
     def log_survival(self, x: Array, mean: Array, sd: Array) -> Array:
         return special.log_ndtr((mean - x) / sd)
 
+    def log_cdf(self, x: Array, mean: Array, sd: Array) -> Array:
+        return special.log_ndtr((x - mean) / sd)
+
     def likelihood(self, cells: Cells) -> list[Op]:
         return [_normal_likelihood(cells, cells.values, self.parameters)]
 
@@ -82,7 +98,7 @@ class LogNormal(Distribution):
 
     support = POSITIVE
     domains = {"mu": REAL, "sigma": POSITIVE}
-    has_location_and_scale = True
+    width_parameters = (1,)
 
     def __init__(self, mu: Any, sigma: Any) -> None:
         super().__init__(mu, sigma)
@@ -95,7 +111,10 @@ class LogNormal(Distribution):
         return np.exp(mu + sigma * sc.ndtri(u))
 
     def log_survival(self, x: Array, mu: Array, sigma: Array) -> Array:
-        return special.log_ndtr((mu - np.log(x)) / sigma)
+        return special.log_ndtr((mu - anp.log(x)) / sigma)
+
+    def log_cdf(self, x: Array, mu: Array, sigma: Array) -> Array:
+        return special.log_ndtr((anp.log(x) - mu) / sigma)
 
     def likelihood(self, cells: Cells) -> list[Op]:
         logs = np.log(cells.values)
@@ -104,7 +123,7 @@ class LogNormal(Distribution):
 
 class StudentT(Distribution):
     domains = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
-    has_location_and_scale = True
+    width_parameters = (2,)
 
     def __init__(self, df: Any, loc: Any, scale: Any) -> None:
         super().__init__(df, loc, scale)
@@ -127,6 +146,9 @@ class StudentT(Distribution):
         z = z + 1e-6 * (anp.abs(z) < 1e-7)  # the formula is 0 x infinity at the centre
         tail = special.log_betainc(df / 2, 0.5, df / (df + z * z)) - LOG_2
         return special.where(z > 0, tail, anp.log1p(-anp.exp(tail)))
+
+    def log_cdf(self, x: Array, df: Array, loc: Array, scale: Array) -> Array:
+        return self.log_survival(-x, df, -loc, scale)
 
 
 class HalfNormal(Distribution):
@@ -190,18 +212,25 @@ class Exponential(Distribution):
 class Gamma(Distribution):
     support = POSITIVE
     domains = {"shape": POSITIVE, "rate": POSITIVE}
+    width_parameters = (0,)
 
     def __init__(self, shape: Any, rate: Any) -> None:
         super().__init__(shape, rate)
 
     def log_density(self, x: Array, shape: Array, rate: Array) -> Array:
-        return _pooled_gamma(shape, rate, 1.0, x, anp.log(x))
+        return _gamma_kernel(shape, x * (rate / shape)) - anp.log(x)
 
     def quantile(self, u: Array, shape: Array, rate: Array) -> Array:
         return sc.gammaincinv(shape, u) / rate
 
+    def location_and_scale(self, shape: Array, rate: Array) -> tuple[Array, Array]:
+        return anp.log(shape / rate), anp.sqrt(_log_gamma_variance(shape))
+
     def log_survival(self, x: Array, shape: Array, rate: Array) -> Array:
         return special.log_gammaincc(shape, rate * x)
+
+    def log_cdf(self, x: Array, shape: Array, rate: Array) -> Array:
+        return special.log_gammainc(shape, rate * x)
 
     def likelihood(self, cells: Cells) -> list[Op]:
         groups = cells.pool(*self.parameters)
@@ -212,23 +241,31 @@ class Gamma(Distribution):
 class InverseGamma(Distribution):
     support = POSITIVE
     domains = {"shape": POSITIVE, "scale": POSITIVE}
+    width_parameters = (0,)
 
     def __init__(self, shape: Any, scale: Any) -> None:
         super().__init__(shape, scale)
 
     def log_density(self, x: Array, shape: Array, scale: Array) -> Array:
-        return shape * anp.log(scale) - gammaln(shape) - (shape + 1) * anp.log(x) - scale / x
+        return _gamma_kernel(shape, scale / shape / x) - anp.log(x)
 
     def quantile(self, u: Array, shape: Array, scale: Array) -> Array:
         return scale / sc.gammainccinv(shape, u)
 
+    def location_and_scale(self, shape: Array, scale: Array) -> tuple[Array, Array]:
+        return anp.log(scale / shape), anp.sqrt(_log_gamma_variance(shape))
+
     def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
         return special.log_gammainc(shape, scale / x)
+
+    def log_cdf(self, x: Array, shape: Array, scale: Array) -> Array:
+        return special.log_gammaincc(shape, scale / x)
 
 
 class Weibull(Distribution):
     support = POSITIVE
     domains = {"shape": POSITIVE, "scale": POSITIVE}
+    width_parameters = (0,)
 
     def __init__(self, shape: Any, scale: Any) -> None:
         super().__init__(shape, scale)
@@ -240,6 +277,9 @@ class Weibull(Distribution):
     def quantile(self, u: Array, shape: Array, scale: Array) -> Array:
         return scale * (-np.log1p(-u)) ** (1 / shape)
 
+    def location_and_scale(self, shape: Array, scale: Array) -> tuple[Array, Array]:
+        return anp.log(scale), 1 / shape
+
     def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
         return -((x / scale) ** shape)
 
@@ -247,18 +287,27 @@ class Weibull(Distribution):
 class Beta(Distribution):
     support = UNIT
     domains = {"a": POSITIVE, "b": POSITIVE}
+    width_parameters = (0, 1)
 
     def __init__(self, a: Any, b: Any) -> None:
         super().__init__(a, b)
 
     def log_density(self, x: Array, a: Array, b: Array) -> Array:
-        return special.xlogy(a - 1, x) + special.xlogy(b - 1, 1 - x) - special.betaln(a, b)
+        total = a + b
+        kernels = _gamma_kernel(a, x * (total / a)) + _gamma_kernel(b, (1 - x) * (total / b))
+        return kernels - special.log_gamma_peak(total) - anp.log(x * (1 - x))
 
     def quantile(self, u: Array, a: Array, b: Array) -> Array:
         return sc.betaincinv(a, b, u)
 
+    def location_and_scale(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return anp.log(a / b), anp.sqrt(_log_gamma_variance(a) + _log_gamma_variance(b))
+
     def log_survival(self, x: Array, a: Array, b: Array) -> Array:
         return special.log_betainc(b, a, 1 - x)
+
+    def log_cdf(self, x: Array, a: Array, b: Array) -> Array:
+        return special.log_betainc(a, b, x)
 
 
 class Uniform(Distribution):
@@ -279,6 +328,15 @@ class Uniform(Distribution):
 
     def log_survival(self, x: Array, low: Array, high: Array) -> Array:
         return anp.log(anp.minimum((high - x) / (high - low), 1.0))
+
+    def log_between(self, start: Array, end: Array, low: Array, high: Array) -> Array:  # type: ignore[override]
+        overlap = special.where(end < high, end, high) - special.where(start > low, start, low)
+        return special.where(
+            overlap > 0, anp.log(special.where(overlap > 0, overlap, 1.0) / (high - low)), special.IMPOSSIBLE
+        )
+
+    def bounds(self) -> tuple[Any, Any]:
+        return self.nodes[0], self.nodes[1]
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         low, high = (op.value if isinstance(op, Constant) else np.nan for op in self.parameters)
