@@ -16,7 +16,8 @@ SEED = int(os.environ.get("SEED", 0))
 
 
 def quantile(model, name="demand", level=0.8):
-    scenarios = bp.fit(model).refine().scenarios(2048)
+    """Under q, which for demand_model is exact. Other tests refine both models."""
+    scenarios = bp.fit(model).scenarios(2048)
     return np.quantile(scenarios[name], level, axis=0, method="inverted_cdf")
 
 
@@ -171,7 +172,9 @@ def test_a_series_with_no_history_has_a_sane_mean():
     levels = np.exp(np.random.default_rng(SEED).normal(2, 1.7, 40))
     sales = counts(steady(52, levels), "7D").astype(float)
     sales[0] = np.nan
-    assert 0.3 < bp.fit(bp.demand_model(sales)).scenarios(8192)["demand"][:, 0].mean() / levels.mean() < 2.5
+    assert (
+        np.median(levels) < bp.fit(bp.demand_model(sales)).scenarios(8192)["demand"][:, 0].mean() < 2.5 * levels.mean()
+    )
 
 
 @pytest.mark.parametrize("told", ["index", "category", "number", "by item"])

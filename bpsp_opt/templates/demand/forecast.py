@@ -68,7 +68,7 @@ class Forecast:
 
         log_variance = np.minimum(self.learnt.noise_variance + LEAST_NOISE_DOUBT, MOST_NOISE_DOUBT)
         prior = LogNormal(np.log(scatter.ratio) - log_variance / 2, np.sqrt(log_variance))
-        ratio = model.latent("noise", prior, labels=sales.series)
+        ratio = model.predict("noise", prior, labels=sales.series)
         variance = noise_variance(mean, ratio, scatter.typical, scatter.part.power) + season_variance
 
         shared = self.noise_together.shared(model.predict, "shocks", sales.horizon)

@@ -44,8 +44,8 @@ def demand_model(
     """A model of the coming demand for every series in a table of sales.
 
     Each series has its own level, pace, noise, seasons and lulls, under priors learnt from all series. The history is
-    filtered when the model is built, so the latents are today's state: "level" (a log), "noise" (variance over
-    mean), "elasticity", and "<feature>_effect", each by series.
+    filtered when the model is built, so the latents are today's unknowns: "level" (a log), "elasticity" and
+    "<feature>_effect", each by series.
 
     Parameters
     ----------
