@@ -57,7 +57,7 @@ def dated(index: Any, owner: str) -> Any:
         return index.to_timestamp().as_unit("us")
     index = index.infer_objects()
     if index.dtype.kind in "iuf":
-        if (index % 1 != 0).any():
+        if (index.to_numpy(float) % 1 != 0).any():
             raise DataError(f"{owner} is indexed by {listing(index)}, which are not dates. Put the dates in the index.")
         index = pd.Index(index.to_numpy("int64"), name=index.name)
         if len(index) and index.min() >= SERIALS[0] and index.max() <= SERIALS[1]:

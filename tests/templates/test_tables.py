@@ -205,6 +205,8 @@ def test_other_libraries_tables(library):
     module = pytest.importorskip(library)
     convert, wide = module.from_pandas if library == "polars" else module.table, table(DAYS[:30])
     pd.testing.assert_frame_equal(bp.tidy_history(convert(LONG), **NAMES), bp.tidy_history(WIDE))
+    numbered = wide.assign(week=range(1, 31)).convert_dtypes(dtype_backend="pyarrow").set_index("week")
+    assert bp.tidy_history(numbered).loc[30].tolist() == wide.iloc[-1].tolist()
     foreign = convert(wide.rename_axis("day").reset_index())
     pd.testing.assert_frame_equal(bp.tidy_history(foreign), bp.tidy_history(wide))
     scenarios = bp.Scenarios({"d": convert(wide.reset_index(drop=True))})
