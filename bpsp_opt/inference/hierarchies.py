@@ -3,8 +3,9 @@
 import numpy as np
 
 from bpsp_opt.arrays import Floats, quietly
-from bpsp_opt.inference.curvature import block_curvatures, times_curvature
+from bpsp_opt.inference.curvature import block_curvatures
 from bpsp_opt.inference.preconditioner import MAX_BLOCK, MAX_ENTRIES
+from bpsp_opt.inference.variational.families import Family, MeanField
 from bpsp_opt.model.blocks import BlockMatrix, Blocks
 from bpsp_opt.model.charts import Rotated, Standardised
 from bpsp_opt.model.density import Density
@@ -12,7 +13,6 @@ from bpsp_opt.model.graph import Constant, Random, in_order
 from bpsp_opt.model.supports import Support
 
 POINTS = 4  # over which the likelihood's slope and curvature are averaged
-RANDOM_PROBES = 16  # for the diagonal of a block that is too large to probe in full
 
 
 def members(density: Density) -> list[Random]:
@@ -24,10 +24,21 @@ def members(density: Density) -> list[Random]:
     ]
 
 
+def charted(density: Density, q: Family, rng: np.random.Generator) -> tuple[Density, Family]:
+    """The density in coordinates that suit q, and a likeness of q in them."""
+    if not members(density):
+        return density, q
+    noise = rng.standard_normal((POINTS // 2, q.width))
+    chart, sd = without_funnels(density, q.draw(np.vstack([noise, -noise])), q.sd), q.sd.copy()
+    for op, span in density.spans.items():
+        sd[span] = sd[span] if chart.supports[op] is density.supports[op] else 1.0
+    return chart, MeanField(chart.converted(q.mean[None], density)[0], sd)
+
+
 @quietly
-def without_funnels(density: Density, draws: Floats) -> Density:
+def without_funnels(density: Density, draws: Floats, sd: Floats) -> Density:
     """The density in coordinates that suit the region of some draws."""
-    points, sd = draws[:: max(1, len(draws) // POINTS)][:POINTS], draws.std(axis=0) + 1e-12
+    points = draws[:POINTS]
     is_local = {op: (density.blocks.of[span] >= 0).all() for op, span in density.spans.items()}
     charts = {}
     for op in members(density):
@@ -39,12 +50,10 @@ def without_funnels(density: Density, draws: Floats) -> Density:
 def _chart(density: Density, latent: Random, points: Floats, sd: Floats) -> Support:
     span, likelihood = density.spans[latent], density.without_prior_of(latent)
     blocks = density.structure.within(latent)
+    if blocks.largest > MAX_BLOCK or np.sum(blocks.sizes**2) > MAX_ENTRIES:
+        return density.supports[latent]  # so many tied members pin their scale down, and their curvature has a band
     slope = np.nan_to_num(likelihood.value_and_gradient(points)[1]).mean(axis=0)[span]
     centre = points.mean(axis=0)[span]
-    if blocks.largest > MAX_BLOCK or np.sum(blocks.sizes**2) > MAX_ENTRIES:
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (RANDOM_PROBES, density.dim)) * (blocks.of >= 0)
-        precision = np.mean(times_curvature(likelihood, points[0], signs * sd) * signs / sd, axis=0)[span]
-        return _standardised(latent, precision, slope, centre)
 
     own = Blocks(blocks.of[span])
     by_point = [block_curvatures(likelihood, blocks, point, sd) for point in points]

@@ -13,6 +13,7 @@ from bpsp_opt.sampling import uniforms
 
 SETS = 16  # independent lattices, so that the draws' own error can be measured
 RELIABLE_KHAT = 0.5
+PRIOR_DRAWS = 10  # the weight with which k-hat is pulled towards 0.5
 PILOT = 256  # draws, and as many again for each further component
 REFITS = 3
 HEAVY_TAILS = 4  # degrees of freedom, for a second try
@@ -36,20 +37,33 @@ def log_ratios(density: Density, q: Family, rng: np.random.Generator) -> Floats:
     return np.where(np.isnan(ratios), -np.inf, ratios)
 
 
+def _pareto_fit(excesses: Floats) -> tuple[float, float]:
+    """The shape and scale of a generalised Pareto distribution, from ascending values (Zhang and Stephens, 2009)."""
+    count = len(excesses)
+    steps = np.arange(30 + int(count**0.5)) + 0.5
+    rates = 1 / excesses[-1] + (1 - np.sqrt(len(steps) / steps)) / (3 * excesses[int(count / 4 + 0.5) - 1])
+    shapes = np.log1p(-rates[:, None] * excesses).mean(axis=1)
+    rate = softmax(count * (np.log(-rates / shapes) - shapes - 1)) @ rates
+    shape = np.log1p(-rate * excesses).mean()
+    return (count * shape + PRIOR_DRAWS * 0.5) / (count + PRIOR_DRAWS), -shape / rate
+
+
 @quietly
 def smoothed(ratios: Floats) -> tuple[Floats, float]:
-    """Normalised weights, and Pareto k-hat. Weights that hardly vary have no tail: k-hat is then 0."""
-    weights = np.exp(ratios - ratios.max())
-    if weights.max() < 1.05 * weights.mean():
-        return weights / weights.sum(), 0.0
-    from arviz_stats.base import array_stats  # a second to import
+    """Normalised weights, and Pareto k-hat (Vehtari et al., 2024). A tail that is nearly level has a k-hat of 0.
 
-    try:
-        log_weights, khat = array_stats.psislw(-np.maximum(ratios - ratios.max(), -700))  # it negates them
-    except ValueError:  # all of the tail is equal
-        return weights / weights.sum(), 0.0
-    weights = np.exp(log_weights)
-    return weights / weights.sum(), float(np.nan_to_num(khat, nan=np.inf, posinf=np.inf))
+    ArviZ has this too, but importing it takes longer than most fits.
+    """
+    weights, khat = np.exp(ratios - ratios.max()), 0.0
+    count = int(min(len(weights) / 5, 3 * len(weights) ** 0.5))
+    largest = np.argsort(weights)[-count - 1 :]
+    cutoff, tail = weights[largest[0]], largest[1:]
+    if not weights.max() < 1.05 * cutoff:
+        khat, scale = _pareto_fit(weights[tail] - cutoff)
+        if np.isfinite(khat):
+            levels = (np.arange(count) + 0.5) / count
+            weights[tail] = np.minimum(cutoff + scale * np.expm1(-khat * np.log1p(-levels)) / khat, 1)
+    return weights / weights.sum(), float(khat) if np.isfinite(khat) else np.inf
 
 
 def effective_size(weights: Floats) -> Floats:

@@ -153,7 +153,7 @@ class Posterior(Portable, Reported):
         Raises
         ------
         SolverError
-            If chains from dispersed starts disagree, if more than 0.5% of their moves diverge, or if the time runs
+            If chains from dispersed starts disagree, if more than 1% of their moves diverge, or if the time runs
             out. The message names the latent and a remedy.
 
         Examples

@@ -27,15 +27,18 @@ CURVE_DRAWS = 64
 def exact(density: Density, q: Family, rng: np.random.Generator) -> tuple[Particles, Sampling]:
     """Draws, and how they were made. If they cannot be trusted, that is an error."""
     survey = Survey.of(density, q, rng)
-    proposal = _proposal(density, survey, rng)
-    if proposal is not None and (weighted := importance.sample(density, proposal, rng)) is not None:
+    # With one mode, q is a ready proposal in the coordinates that it was fitted in.
+    is_q = survey.by_block is None and survey.is_q_alone
+    target = density if is_q else survey.density
+    proposal = _proposal(target, survey, [q] if is_q else survey.fits, rng)
+    if proposal is not None and (weighted := importance.sample(target, proposal, rng)) is not None:
         sampling = Sampling("importance sampling", survey.most_modes, proposal.blocks.count, khat=weighted.khat)
         sets = np.arange(len(weighted.z)) * SETS // len(weighted.z)
         if proposal.blocks.count > 1:
-            return _independent_particles(density, weighted.z, weighted.weights, sets), sampling
+            return _independent_particles(target, weighted.z, weighted.weights, sets), sampling
         order = _neighbourly_order(weighted.z)
         order = order[weighted.weights[order, 0] > 0]
-        return Particles(density.constrain(weighted.z[order]), weighted.weights[order, 0], sets[order]), sampling
+        return Particles(target.constrain(weighted.z[order]), weighted.weights[order, 0], sets[order]), sampling
 
     run = Chains(density, survey, rng).run()
     iterations, chains, _ = run.draws.shape
@@ -48,9 +51,9 @@ def exact(density: Density, q: Family, rng: np.random.Generator) -> tuple[Partic
     )
 
 
-def _proposal(density: Density, survey: Survey, rng: np.random.Generator) -> Proposal | None:
+def _proposal(density: Density, survey: Survey, fits: list[Family], rng: np.random.Generator) -> Proposal | None:
     """None where importance sampling could not cover all modes, or has no hope."""
-    blocks, modes, q = density.blocks, survey.by_block, survey.fits[0]
+    blocks, modes, q = density.blocks, survey.by_block, fits[0]
     if survey.by_coordinate or (modes is not None and (blocks.shared.size or modes.is_crowded.any())):
         return None
     if blocks.count > 1 and not blocks.shared.size:
@@ -61,8 +64,8 @@ def _proposal(density: Density, survey: Survey, rng: np.random.Generator) -> Pro
         return None
     if modes is not None:
         return modes.proposal()
-    whole, fits = Blocks.whole(density.dim), [_full_rank(density, fit, rng) for fit in survey.fits]
-    return Proposal(whole, [Component(x.mean, BlockMatrix(whole.groups, [x.factor[None]]), np.zeros(1)) for x in fits])
+    whole, full = Blocks.whole(density.dim), [_full_rank(density, fit, rng) for fit in fits]
+    return Proposal(whole, [Component(x.mean, BlockMatrix(whole.groups, [x.factor[None]]), np.zeros(1)) for x in full])
 
 
 def _by_block(density: Density, q: Family) -> Component:

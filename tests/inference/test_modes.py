@@ -105,3 +105,17 @@ def test_thousands_of_modes_that_single_coordinates_connect():
     sizes = abs(model.latent("x", bp.Normal(0.5, 3), 12))
     model.observe("y", bp.Normal(sizes - sizes.mean() / 2, 0.05), np.ones(12))
     np.testing.assert_allclose((bp.fit(model).refine().draws(8192)["x"] < 0).mean(axis=0), 0.445, atol=0.03)
+
+
+def test_all_series_change_regime_together_with_their_hierarchy():
+    """All thirty series low is a mode, but all high is a million times as likely."""
+    model, sales = bp.Model(), np.array([9, 11, 10, 41, 38, 40])
+    prior = bp.LogNormal(model.latent("mu", bp.Normal(3, 0.5)), model.latent("sd", bp.Gamma(20, 25)))
+    parts = [bp.Poisson(model.latent("rate", prior, 30)), bp.NegativeBinomial(25, 2)]
+    model.observe("sales", bp.Mixture([0.8, 0.2], parts), np.tile(sales[:, None], 30))
+    logs = np.linspace(0, 5.5, 400)
+    each = 0.8 * stats.poisson.pmf(sales, np.exp(logs)[:, None]) + 0.2 * stats.nbinom.pmf(sales, 2, 2 / 27)
+    mu, sd = np.meshgrid(np.linspace(1.5, 4.5, 150), np.linspace(0.03, 1.6, 80))
+    likelihood = 30 * np.log(stats.norm.pdf(logs, mu[..., None], sd[..., None]) @ each.prod(axis=1))
+    weights = special.softmax(likelihood + stats.norm.logpdf(mu, 3, 0.5) + stats.gamma.logpdf(sd, 20, scale=0.04))
+    assert bp.fit(model).refine().draws(4096)["mu"].mean() == pytest.approx((weights * mu).sum(), abs=0.01)

@@ -2,9 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import stats
 
 import bpsp_opt as bp
+from benchmarks.posteriors import ours, tables
 from bpsp_opt import clock
 from bpsp_opt.inference import importance
 from bpsp_opt.inference.mcmc import chains
@@ -80,6 +82,9 @@ def test_chains_that_do_not_mix_raise(monkeypatch):
 def test_khat_has_the_sign_of_a_known_tail():
     ratios = -0.6 * np.log(np.random.default_rng(0).random(40_000))
     assert importance.smoothed(ratios)[1] == pytest.approx(0.6, abs=0.1)
+    log_weights, khat = array_stats.psislw(-ratios)  # ArviZ negates them
+    assert importance.smoothed(ratios)[1] == pytest.approx(khat, abs=0.01)
+    np.testing.assert_allclose(importance.smoothed(ratios)[0], np.exp(log_weights), rtol=0.02)
     assert importance.smoothed(np.zeros(100))[1] == 0
 
 
@@ -208,3 +213,12 @@ def test_refine_stops_at_the_deadline_and_keeps_nothing(monkeypatch, checks):
     with pytest.raises(bp.SolverError, match="time limit"):
         posterior.refine(time_limit=1e-9)
     assert posterior.refine(time_limit=600).family.startswith("exact")
+
+
+@pytest.mark.parametrize("job", ["arma", "garch", "gaussian_process"])
+def test_recursions_and_a_gaussian_process_on_posteriordb(job):
+    public_data.path(f"posteriors/{tables.FILES[job]}.json")
+    record = tables.record(job)
+    posterior = bp.fit(ours.build(job, record["data"])).refine()
+    mean_error, sd_error = public_data.errors_against(posterior, record["reference"])
+    assert mean_error < 0.1 and sd_error < 0.1

@@ -83,7 +83,7 @@ def test_the_coordinates_of_a_random_walk_keep_its_density():
     steps = model.latent("steps", bp.Normal(normal(model, "drift"), scale))
     model.observe("y", bp.Poisson(np.exp(steps.cumsum(axis=0))), COUNTS[:3, :2])
     centred = Density(model)
-    chart, z = hierarchies.without_funnels(centred, rng.normal(size=(8, 9)) / 4), rng.normal(size=(1, 9))
+    chart, z = hierarchies.without_funnels(centred, rng.normal(size=(8, 9)) / 4, np.ones(9)), rng.normal(size=(1, 9))
     assert isinstance(chart.supports[steps.op], Rotated)
     there = centred.converted(z, chart)
     jacobian = (centred.converted(z + 1e-6 * np.eye(9), chart) - there) / 1e-6
@@ -120,7 +120,7 @@ def test_a_centred_beta_hierarchy():
 
 
 def test_divergences_are_an_error_with_a_remedy_for_the_distribution(monkeypatch):
-    monkeypatch.setattr(hierarchies, "without_funnels", lambda density, draws: density)
+    monkeypatch.setattr(hierarchies, "without_funnels", lambda density, *_: density)
     monkeypatch.setattr(chains.Chains, "_shortfall", lambda self, draws: (0.5, 0))
     monkeypatch.setattr(chains, "ROUNDS", 1)
     monkeypatch.setattr(hmc, "DIVERGENT", 20.0)

@@ -75,7 +75,7 @@ def test_priors_within_a_hierarchy(kind, arguments, exact, standardised):
     latents = {"log_factor": np.zeros(1), "x": x}
     assert density(density.unconstrain(latents))[0] == pytest.approx(exact.logpdf(x).sum())
     if standardised:
-        charted = hierarchies.without_funnels(charted, np.random.default_rng(0).normal(size=(4, 7)))
+        charted = hierarchies.without_funnels(charted, np.random.default_rng(0).normal(size=(4, 7)), np.ones(7))
     z = charted.unconstrain(latents)
     np.testing.assert_allclose(charted.constrain(z)["x"], x)
     assert_gradient(charted, z[0])

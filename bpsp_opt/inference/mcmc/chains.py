@@ -23,12 +23,17 @@ MANY = 1000  # members of a latent, from which no single one weighs much in a de
 EFFORT = 2**30  # effective draws x dimensions^2 x numbers per evaluation
 MOST_WANTED = 6000  # effective draws
 ENOUGH = 2000  # and where the chains mix slowly
-MAX_DIVERGENT = 0.005  # the share of moves
+MAX_DIVERGENT = 0.01  # the share of moves
 FALSE_ALARM = 0.05  # the chance that the worst of many coordinates or blocks fails a test by luck
 DENSE = 64  # coordinates up to which the draws can show all their correlations
 DISPERSION = 2.0  # the starts' spread, in posterior standard deviations
 LOOKS = 24  # at each chain, to see whether it has left its mode
 HOPELESS_ROUNDS = 3  # that end with a trapped chain
+POINTS = 4  # over which the curvature is averaged
+REFITS = 3
+TINY_SD = 1e-12
+SHORTEST = 20  # sweeps in a round
+FARTHEST = 4.0  # standard deviations in a trajectory, for a curved ridge
 JUMPS = 4  # per sweep
 
 
@@ -49,7 +54,7 @@ def _wanted_size(density: Density, has_modes: bool) -> float:
 
 
 class Chains:
-    """The state `z` is in the coordinates of `chart`, and the jumps between modes are in those of `centred`."""
+    """The state `z` is in the coordinates of `chart`."""
 
     def __init__(self, density: Density, survey: Survey, rng: np.random.Generator) -> None:
         self.centred, self.survey, self.rng = density, survey, rng
@@ -58,23 +63,14 @@ class Chains:
         self.count = power_of_two(min(2**17 / density.work, self.wanted / 12), 32 if self.jumps else 8, 256)
         self.kernels: list[hmc.Kernel] = []
         self.spent = 0.0
+        self.is_small = density.blocks.largest + len(density.blocks.shared) <= DENSE
         self.is_blockwise = density.blocks.count > 1 and (bool(self.jumps) or not density.blocks.shared.size)
-        q = survey.fits[0]
-        self.chart = density
-        near = q.draw(rng.standard_normal((self.count, q.width)))
-        near[~np.isfinite(density(near))] = q.mean
-        near[1::2] = 2 * q.mean - near[::2]
-        self.z = near
-        self._rechart(near)
-        self._build_kernels(self.z[:4], self.z.std(axis=0) if self.chart is not density else q.sd)
-        self._disperse(self.z.mean(axis=0))
-
-    def _rechart(self, draws: Floats) -> Floats:
-        """Fit the hierarchies' coordinates to some draws, which are returned in the new ones."""
-        old = self.chart
-        self.chart = hierarchies.without_funnels(self.centred, self.centred.converted(draws, old))
-        self.z = self.chart.converted(self.z, old)
-        return self.chart.converted(draws, old)
+        self.chart, q = survey.density, survey.fits[0]
+        self.z = q.draw(rng.standard_normal((self.count, q.width)))
+        self.z[1::2] = 2 * q.mean - self.z[::2]
+        self.z[~np.isfinite(self.chart(self.z))] = q.mean
+        self._build_kernels(self.z[:POINTS], q.sd)
+        self._disperse(q.mean)
 
     def _build_kernels(self, points: Floats, sd: Floats) -> None:
         blocks, whole = self.centred.blocks, Blocks.whole(self.centred.dim)
@@ -87,7 +83,7 @@ class Chains:
         for before, kernel in zip(old, self.kernels):
             if before.blocks.count == kernel.blocks.count:
                 kernel.step, kernel.reach = before.step, before.reach
-                kernel.acceptance, kernel.jitter = before.acceptance, before.jitter
+                kernel.longest = before.longest
 
     def _disperse(self, centre: Floats) -> None:
         """Start wider than the posterior, as far as the density allows, and in every mode."""
@@ -103,43 +99,44 @@ class Chains:
             if not (waiting := waiting[~fits]).size:
                 break
         if self.jumps:
-            spread = self.chart.converted(
-                self.survey.scattered(self.centred.converted(self.z, density), self.rng), self.centred
-            )
+            spread = self.survey.scattered(self.z, self.rng)
             self.z = np.where(np.isfinite(density(spread))[:, None], spread, self.z)
 
     def _sweep(self, adaptation: float) -> Floats:
+        cost = self.count * self.chart.work + OVERHEAD
         for kernel in self.kernels:
             before = kernel.gradients
             self.z = kernel.move(self.z, self.rng, adaptation)
-            self.spent += (kernel.gradients - before) * (self.centred.work + OVERHEAD / self.count)
-        if self.jumps:
-            z = self.centred.converted(self.z, self.chart)
-            for proposal in self.jumps:
-                rounds = JUMPS if proposal is self.jumps[0] else 1
-                z = proposal.jump(self.centred, z, self.rng, rounds)
-                self.spent += rounds * (self.count * self.centred.work + OVERHEAD) / 2
-            z = self.chart.converted(z, self.centred)
-            self.z = np.where(np.isfinite(z).all(axis=1, keepdims=True), z, self.z)
+            self.spent += (kernel.gradients - before) / self.count * cost
+        for proposal in self.jumps:
+            rounds = JUMPS if proposal is self.jumps[0] else 2
+            self.z = proposal.jump(self.chart, self.z, self.rng, rounds)
+            self.spent += rounds * cost / 2
         self.tick()
         return self.z
 
     def _retune(self, draws: Floats) -> None:
-        """Fit the coordinates, the preconditioner and the jumps to what the chains have shown."""
+        """Fit the jumps, or else the coordinates and the preconditioner, to what the chains have shown."""
         effective = float(np.median(hmc.effective_sizes(draws)))
-        draws = self.rng.permutation(draws.reshape(-1, self.chart.dim))[: int(8 * effective) + 64]
-        if self.jumps:
-            centred = self.centred.converted(draws, self.chart)
-            for _ in range(3):
-                self.jumps = [x.refitted(centred, np.full((len(draws), 1), effective / len(draws))) for x in self.jumps]
-        draws = self._rechart(draws)
-        self._build_kernels(
-            draws[:4], draws.std(axis=0) + 1e-12 if not self.jumps else self.kernels[0].preconditioner.sd
-        )
-        if not self.jumps:  # the spread of several modes is the shape of none
-            shape = self.kernels[0].preconditioner.refitted(draws, effective)
-            for kernel in self.kernels:
-                kernel.preconditioner = shape
+        draws = draws.reshape(-1, self.chart.dim)
+        draws = draws[self.rng.permutation(len(draws))[: int(8 * effective) + 64]]
+        if self.jumps:  # the spread of several modes is the shape of none
+            worth = np.full((len(draws), 1), min(1.0, effective / len(draws)))
+            for _ in range(REFITS):
+                self.jumps = [proposal.refitted(draws, worth) for proposal in self.jumps]
+            self._build_kernels(draws[:POINTS], self.kernels[0].preconditioner.sd)
+            return
+        old, centred = self.chart, self.centred.converted(draws, self.chart)
+        self.chart = hierarchies.without_funnels(self.centred, centred, centred.std(axis=0) + TINY_SD)
+        self.z, draws = self.chart.converted(self.z, old), self.chart.converted(draws, old)
+        # Mirrored points cancel the part of the curvature that is linear in their noise.
+        some = draws[: POINTS // 2]
+        self._build_kernels(np.vstack([some, 2 * draws.mean(axis=0) - some]), draws.std(axis=0) + TINY_SD)
+        if not self.is_small:
+            return  # too many correlations for the draws to show
+        shape = self.kernels[0].preconditioner.refitted(draws, effective)
+        for kernel in self.kernels:
+            kernel.preconditioner = shape
 
     def _shortfall(self, draws: Floats) -> tuple[float, int]:
         """How many times more draws the worst coordinate needs, and which it is."""
@@ -151,10 +148,6 @@ class Chains:
             sizes[span] *= 2 if entries >= MANY and not self.jumps else 1
         return max(self.wanted, 8 * halves) / max(sizes.min(), 1e-9), int(np.argmin(sizes))
 
-    def _trapped(self, draws: Floats) -> int | None:
-        few = draws[:: max(1, len(draws) // LOOKS)]
-        return self.survey.trapped(self.centred.converted(few.reshape(-1, few.shape[2]), self.chart).reshape(few.shape))
-
     @staticmethod
     def _is_diverging(kernel: hmc.Kernel) -> Mask:
         allowed = MAX_DIVERGENT * kernel.moves
@@ -162,9 +155,18 @@ class Chains:
             allowed = max(allowed, bdtrik(1 - 1 / kernel.blocks.count, kernel.moves, MAX_DIVERGENT))
         return kernel.divergences > allowed
 
-    def _sample(self, length: int, thinning: int) -> Floats:
-        sweeps = (self._sweep(0.0) for _ in range(length))
-        return np.array([z for i, z in enumerate(sweeps) if i % thinning == 0])
+    def _sample(self, length: int) -> Floats:
+        """It stops short once far too many moves have diverged."""
+        draws = []
+        for i in range(length):
+            self._sweep(0.0)
+            if i % self.thinning == 0:
+                draws.append(self.z)
+            if len(draws) >= max(SHORTEST, length // 3) and any(
+                k.divergences.mean() > 2 * MAX_DIVERGENT * k.moves for k in self.kernels
+            ):
+                break
+        return np.array(draws)
 
     def _round(self, length: int) -> tuple[Floats, float, int]:
         """Tune the steps, then sample; and go on sampling while it mixes, and only more is needed."""
@@ -172,27 +174,27 @@ class Chains:
             self._sweep(2 / np.sqrt(1 + i))
         for kernel in self.kernels:
             kernel.reset_counts()
-        thinning = int(np.ceil(3 * length * self.z.size / KEPT_VALUES))
-        draws = self._sample(length, thinning)
+        self.thinning = thinning = int(np.ceil(3 * length * self.z.size / KEPT_VALUES))
+        draws = self._sample(length)
         shortfall, worst = self._shortfall(draws)
         while 1 < shortfall < 3 and len(draws) * thinning < 3 * length:
             if any(self._is_diverging(kernel).any() for kernel in self.kernels):
                 break
             more = min(len(draws) * thinning * 1.3 * (shortfall - 0.8), 2 * length)
-            draws = np.concatenate([draws, self._sample(int(more), thinning)])
+            draws = np.concatenate([draws, self._sample(int(more))])
             shortfall, worst = self._shortfall(draws)
         return draws, shortfall, worst
 
     @quietly
     def run(self) -> Run:
-        length, traps = max(20, int(1.6 * self.wanted / self.count)), 0
+        length, traps = max(SHORTEST, int(1.6 * self.wanted / self.count)), 0
         with progress("Sampling") as self.tick:
             if self.count >= 128 or self.jumps:  # a pilot costs little, and q's shape may be far off
                 self._retune(np.array([self._sweep(1.0) for _ in range(24)])[8:])
             for round_ in range(ROUNDS):
                 draws, shortfall, worst = self._round(length)
                 diverging = [kernel for kernel in self.kernels if self._is_diverging(kernel).any()]
-                trapped = self._trapped(draws) if self.jumps else None
+                trapped = self.survey.trapped(draws[:: max(1, len(draws) // LOOKS)]) if self.jumps else None
                 if shortfall <= 1 and not diverging and trapped is None:
                     moves = sum(kernel.moves * kernel.blocks.count for kernel in self.kernels)
                     return Run(draws, self.chart, moves, int(sum(kernel.divergences.sum() for kernel in self.kernels)))
@@ -200,14 +202,17 @@ class Chains:
                 if self.spent > BUDGET or round_ == ROUNDS - 1 or traps == HOPELESS_ROUNDS:
                     break
                 for kernel in self.kernels:
-                    is_diverging = self._is_diverging(kernel)
-                    kernel.acceptance = np.where(is_diverging, 0.6 + 0.39 * kernel.acceptance, kernel.acceptance)
-                    kernel.jitter = 0.6 if is_diverging.any() else kernel.jitter
-                    kernel.reach = min(kernel.reach * (1.3 if shortfall > 1 else 1), 4.0)
-                self._retune(draws)
+                    kernel.shorten(self._is_diverging(kernel))
+                    kernel.reach = min(
+                        kernel.reach * (1.3 if shortfall > 1 else 1), FARTHEST if self.is_small else FARTHEST / 2
+                    )
+                if shortfall > 1 and round_ % 2 == 0:  # each retuning leaves a few of many blocks worse off
+                    self._retune(draws)
                 if not self.jumps and self.wanted > ENOUGH:  # draws have turned out dear
                     shortfall, self.wanted = shortfall * ENOUGH / self.wanted, ENOUGH
-                length = int(length * np.clip(shortfall, 1, 2))
+                length = int(
+                    np.clip(1.2 * shortfall * len(draws) * self.thinning, max(SHORTEST, length / 2), 2 * length)
+                )
         if trapped is not None:
             raise SolverError(
                 f"The chains did not mix in {self.centred.coordinate_name(trapped)!r}: some never left the mode that "

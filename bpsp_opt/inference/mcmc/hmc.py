@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats, quietly
+from bpsp_opt.arrays import Floats, Mask, quietly
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.blocks import Blocks
 from bpsp_opt.model.density import Density
 
 DIVERGENT = 100.0  # an error in the energy, in nats
+ACCEPTANCE = 0.78
+JITTER = 0.3  # the spread of the log step between chains
 MAX_LEAPS = 128
+SHORTER = 0.55  # the factor on a step with which too many moves diverge
 MAX_STEP = 1.2  # standard deviations: the leapfrog integrator is unstable from 2
 QUARTER_TURN = 1.7  # the length of a trajectory, in standard deviations, after which a normal draw is new
 
@@ -20,11 +23,16 @@ class Kernel:
         self.density, self.preconditioner, self.blocks = density, preconditioner, blocks
         self.step = np.minimum(1.0, 1.3 * blocks.sizes**-0.25)  # the optimal scaling with dimension
         self.reach = QUARTER_TURN
-        self.acceptance, self.jitter = np.full(blocks.count, 0.78), 0.3
+        self.longest = np.full(blocks.count, MAX_STEP)
         self.gradients = 0
         self._last: tuple[Floats, Floats, Floats] | None = None
         self._rejections = np.zeros((1, blocks.count))
         self.reset_counts()
+
+    def shorten(self, chosen: Mask) -> None:
+        """For good: a few divergences hardly lower the acceptance, so tuning would lengthen the steps again."""
+        self.longest = np.where(chosen, SHORTER * self.step, self.longest)
+        self.step = np.minimum(self.step, self.longest)
 
     def reset_counts(self) -> None:
         self.moves, self.divergences = 0, np.zeros(self.blocks.count)
@@ -47,7 +55,7 @@ class Kernel:
         length = self.reach * rng.uniform(0.6, 1.3)
         leaps = int(np.clip(np.ceil(length / np.quantile(self.step, 0.02)), 1, MAX_LEAPS))
         # Each chain draws its own step, so that some are small enough for the narrow places.
-        steps = self.step * np.exp(self.jitter * (0.5 - rng.exponential(size=height.shape)))
+        steps = self.step * np.exp(JITTER * (0.5 - rng.exponential(size=height.shape)))
         if blocks.count > 1:
             steps *= np.minimum(1, 1.3 * length / leaps / self.step)
         is_stuck = (self._rejections > 2) & (adaptation > 0)  # as at a dispersed start, far out in a steep tail
@@ -73,7 +81,7 @@ class Kernel:
         self._rejections = np.where(accepted, 0, self._rejections + 1)
         if adaptation:
             chances = np.where(is_stuck, 0, np.exp(-np.maximum(error, 0))).mean(axis=0)
-            self.step = np.minimum(self.step * np.exp(adaptation * (chances - self.acceptance)), MAX_STEP)
+            self.step = np.minimum(self.step * np.exp(adaptation * (chances - ACCEPTANCE)), self.longest)
         moved = accepted if blocks.count == 1 else blocks.spread(accepted)
         z = np.where(moved, there, z)
         self._last = z, np.where(accepted, new_height, height), np.where(moved, new_slope, slope)

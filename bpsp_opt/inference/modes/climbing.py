@@ -8,8 +8,9 @@ from bpsp_opt.arrays import Floats, Mask, quietly
 from bpsp_opt.model.blocks import Blocks
 from bpsp_opt.model.density import Density
 
-ITERATIONS = 80
-MEMORY = 8
+ITERATIONS = 250
+MEMORY = 30  # steps
+MEMORY_VALUES = 1 << 23
 TOLERANCE = 1e-3  # nats still to be gained
 SUFFICIENT = 1e-4  # the share of the predicted gain that a step must deliver
 
@@ -28,7 +29,8 @@ def climb(density: Density, blocks: Blocks, starts: Floats, sd: Floats) -> tuple
     points, (heights, slope) = starts.copy(), evaluate(starts)
     scale, radius = np.ones(heights.shape), np.tile(np.sqrt(blocks.sizes), (len(starts), 1))
     done = heights == -np.inf
-    memory: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=MEMORY)
+    remembered = int(np.clip(MEMORY_VALUES // starts.size, 4, min(MEMORY, 3 + 2 * blocks.largest)))
+    memory: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=remembered)
     for _ in range(ITERATIONS):
         step, shares = slope.copy(), []
         for moved, fall, inverse in reversed(memory):

@@ -13,6 +13,7 @@ from bpsp_opt.model.blocks import BlockMatrix, Blocks
 from bpsp_opt.model.density import Density
 
 NEGLIGIBLE = 12.0  # nats of mass below the best mode
+REMOTE = 36.0  # the same for a mode that other values of the shared latents may favour
 MAX_MODES = 32  # in one block
 MAX_ROUNDS = 40
 STARTS = 16  # in one round
@@ -25,7 +26,7 @@ FINE_PATH = np.append(0, np.geomspace(1e-4, 1, 95))  # even in the log, for a mo
 
 @dataclass
 class Modes:
-    """Laplace approximations, the heaviest first. `strays` are ends of climbs for which there was no room."""
+    """Laplace approximations. `strays` are ends of climbs for which there was no room."""
 
     blocks: Blocks
     components: list[Component]
@@ -36,6 +37,16 @@ class Modes:
     @property
     def counts(self) -> Floats:
         return np.sum([part.log_weight > -np.inf for part in self.components], axis=0)
+
+    def pruned(self, depth: float) -> "Modes":
+        """Without the modes that have `depth` nats less mass than the best of their block."""
+        least = np.max([part.log_weight for part in self.components], axis=0) - depth
+        kept = [replace(x, log_weight=np.where(x.log_weight > least, x.log_weight, -np.inf)) for x in self.components]
+        return replace(self, components=[part for part in kept if part.log_weight.max() > -np.inf])
+
+    def means(self) -> Floats:
+        """Components x coordinates, with NaN where a block does not use the component."""
+        return np.array([np.where(self.blocks.spread(x.log_weight > -np.inf), x.mean, np.nan) for x in self.components])
 
     def proposal(self) -> Proposal:
         """With two wide components, for mass that no peak shows. One of them is never refitted."""
@@ -57,6 +68,7 @@ class _Search:
         self.means, self.strays = np.empty((0, density.dim)), np.empty((0, density.dim))
         self.heights = np.empty((0, blocks.count))
         self.components: list[Component] = []
+        self.depth = REMOTE if density.blocks.shared.size else NEGLIGIBLE
 
     def _laplace(self, point: Floats, height: Floats) -> Component:
         blocks, sd = self.blocks, self.sd
@@ -108,14 +120,13 @@ class _Search:
             self._store(self._laplace(point, height), height, np.ones(self.blocks.count, dtype=bool))
         has_news = False
         for point, height, is_top in zip(points, heights, are_tops):
-            # A mode could make up for its depth by its width, but not without limit.
-            is_new = self._is_unknown(
-                point, is_top & (height > self.heights.max(axis=0) - 3 * NEGLIGIBLE - self.blocks.sizes)
-            )
+            # A peak can make up for some depth by its width. An unfinished climb counts only if it is high already.
+            depth = np.where(is_top, 2 * NEGLIGIBLE + self.depth + self.blocks.sizes, NEGLIGIBLE)
+            is_new = self._is_unknown(point, height > self.heights.max(axis=0) - depth)
             if not is_new.any():
                 continue
             found = self._laplace(point, height)
-            is_new &= found.log_weight > self._best() - NEGLIGIBLE
+            is_new &= found.log_weight > self._best() - self.depth
             is_stray = is_new & (self.counts >= MAX_MODES)
             if is_stray.any():
                 self.is_crowded |= is_stray
@@ -129,9 +140,7 @@ class _Search:
         return np.max([part.log_weight for part in self.components], axis=0)
 
     def result(self, wide: Component) -> Modes:
-        least = self._best() - NEGLIGIBLE
-        kept = [replace(x, log_weight=np.where(x.log_weight > least, x.log_weight, -np.inf)) for x in self.components]
-        return Modes(self.blocks, [x for x in kept if x.log_weight.max() > -np.inf], wide, self.strays, self.is_crowded)
+        return Modes(self.blocks, self.components, wide, self.strays, self.is_crowded).pruned(self.depth)
 
 
 def _tops(density: Density, blocks: Blocks, centre: Floats, reach: Floats, ends: Floats, thorough: bool) -> Floats:

@@ -28,14 +28,23 @@ def _starts(density: Density, q: Family, rng: np.random.Generator, thorough: boo
         axes = (np.arange(density.dim) == shared[:, None]) * reach
         ends = np.vstack([nearby(2), q.mean + axes, q.mean - axes])
         found = list(line_tops(density, Blocks.whole(density.dim), q.mean, ends, PATH, 4))
-    return found + list(nearby(6 if density.work < CHEAP else 2)) if thorough else found
+    if thorough:
+        starts = nearby(6 if density.work < CHEAP else 2)
+        # Blocks at the middle of their prior go the same way, where scattered ones would hold each other back.
+        for start in starts[:-1]:
+            given = prior_draws(density, 9, rng, np.where(density.blocks.of < 0, start, np.nan))
+            found.append(np.median(given, axis=0))
+        found += [*starts[:-1:2], starts[-1]]
+    return found
 
 
 @quietly
-def shared_modes(density: Density, q: Family, rng: np.random.Generator, thorough: bool) -> list[Family]:
-    """The fits that matter, the best first. Each is cut off from the others by a valley."""
+def shared_modes(
+    density: Density, q: Family, rng: np.random.Generator, thorough: bool, more: list[Floats]
+) -> list[Family]:
+    """The fits that matter, the best first. A valley cuts each off from the others. `more` are further starts."""
     found, shared, whole = [q], density.blocks.shared, Blocks.whole(density.dim)
-    for start in _starts(density, q, rng, thorough):
+    for start in [*_starts(density, q, rng, thorough), *more]:
         try:
             rough = elbo.rough_fit(density, rng, start)
         except Error:

@@ -26,7 +26,7 @@ def prior_draws(density: Density, count: int, rng: np.random.Generator, held: Fl
 
     def realise(op: Random, values: dict[Op, Floats]) -> Floats:
         prior, span = op.distribution, density.spans[op]
-        parameters, support = op.aligned(values[arg] for arg in op.args), prior.values_lie_in
+        parameters, support = op.aligned(values[arg] for arg in op.args), density.supports[op]
         free = 2 * rng.standard_normal((count, span.stop - span.start))
         if prior.has_quantile and np.isnan(held[span]).any():
             even = [1 / len(prior.parts)] * len(prior.parts) if isinstance(prior, Mixture) else []

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask
+from bpsp_opt.inference import hierarchies
 from bpsp_opt.inference.modes.folding import is_mixture, may_fold
-from bpsp_opt.inference.modes.search import Modes, block_modes
+from bpsp_opt.inference.modes.search import NEGLIGIBLE, Modes, block_modes
 from bpsp_opt.inference.modes.shared import shared_modes
+from bpsp_opt.inference.modes.starts import are_separated
 from bpsp_opt.inference.proposals import Component, Proposal, diagonal
 from bpsp_opt.inference.variational.families import Family
 from bpsp_opt.model.blocks import Blocks
@@ -16,6 +18,7 @@ from bpsp_opt.model.density import Density
 from bpsp_opt.model.links import places_within
 
 MAX_PLACES = 128  # coordinates of one block that get jumps of their own
+MAX_FLIPS = 4
 SELDOM = 0.25  # a share of all draws; chains trapped in a larger one fail the test of their means
 
 
@@ -23,28 +26,39 @@ SELDOM = 0.25  # a share of all draws; chains trapped in a larger one fail the t
 class Survey:
     """Modes at three scales, whose combinations need never be listed."""
 
+    density: Density  # in coordinates without funnels, whose necks would pass for modes
     fits: list[Family]  # one for each mode of the shared latents, the best first
     by_block: Modes | None  # given the best of those; None if each block has one
     by_coordinate: list[Modes]  # of single coordinates, given all others
+    is_q_alone: bool  # whether the only mode of the shared latents is q's
 
     @classmethod
     def of(cls, density: Density, q: Family, rng: np.random.Generator) -> "Survey":
         blocks, thorough = density.blocks, may_fold(density)
-        fits = shared_modes(density, q, rng, thorough) if blocks.shared.size else [q]
+        density, q = hierarchies.charted(density, q, rng)
+        fits, modes = [q], block_modes(density, blocks, q.mean, q.sd, rng, thorough)
+        if blocks.shared.size:
+            # If all blocks change their mode together, the shared latents may follow them to a mode of their own.
+            others = [] if modes is None else [np.where(np.isnan(x), q.mean, x) for x in modes.means()[1:MAX_FLIPS]]
+            fits = shared_modes(density, q, rng, thorough, others)
         centre, sd = fits[0].mean, fits[0].sd
+        if fits[0] is not q:
+            modes = block_modes(density, blocks, centre, sd, rng, thorough)
+        if modes is not None and len(fits) == 1:
+            modes = modes.pruned(NEGLIGIBLE)
         # A mixture prior can hide a wide part under a narrow one, with no valley between them.
         is_mixed = np.concatenate(
             [np.full(s.stop - s.start, is_mixture(op.distribution)) for op, s in density.spans.items()]
         )
-        modes = block_modes(density, blocks, centre, sd, rng, thorough)
         if modes is not None and modes.counts.max() == 1 and not is_mixed[blocks.local].any():
-            is_moved = np.abs(modes.components[0].mean - centre) > 4 * sd  # q itself was in a negligible mode
-            modes = modes if is_moved.any() else None
+            peak = np.fmax.reduce(modes.means())
+            if not are_separated(density, blocks, centre, np.where(np.isnan(peak), centre, peak[None])).any():
+                modes = None  # otherwise q itself is in a negligible mode
         is_suspect = is_mixed & (blocks.spread(blocks.sizes) != 1)
         if modes is not None:
             is_suspect |= blocks.spread(modes.is_crowded & (blocks.sizes > 1))
         singles = (block_modes(density, one, centre, sd, rng, True) for one in _one_at_a_time(blocks, is_suspect))
-        return cls(fits, modes, [single for single in singles if single is not None])
+        return cls(density, fits, modes, [single for single in singles if single is not None], fits == [q])
 
     @property
     def _local(self) -> list[Modes]:
@@ -79,8 +93,7 @@ class Survey:
         """
         places = []
         if (modes := self.by_block) is not None:
-            known = [np.where(modes.blocks.spread(x.log_weight > -np.inf), x.mean, np.nan) for x in modes.components]
-            places.append((modes.blocks, np.vstack([*known, modes.strays])))
+            places.append((modes.blocks, np.vstack([modes.means(), modes.strays])))
         if len(self.fits) > 1:
             places.append((Blocks.whole(self.fits[0].dim), np.array([q.mean for q in self.fits])))
         z = draws.reshape(-1, draws.shape[2])

@@ -112,13 +112,20 @@ class Bound:
         """Along a ridge the gradient is tiny in q's own scales, however far the top is. Newton's step is not."""
         for _ in range(POLISHES):
             q = q.at(top.point)
-            if self.curvature is None or np.abs(np.log(self.curvature.sd / q.sd)).max() > STALE:
+            is_fresh = self.curvature is not None and np.abs(np.log(self.curvature.sd / q.sd)).max() < STALE
+            if not is_fresh:
                 self.steer(q, points=1)
             shape: Any = self.curvature
             white = shape.pull_back(top.gradient[None, : q.dim])
-            if not np.abs(shape.colour(white) / q.sd).max() > NEWTON_STEP:
+            widening = top.gradient[q.dim :] * isinstance(q, MeanField)  # twice the change in each log sd
+            worst = max(np.abs(shape.colour(white) / q.sd).max(), np.abs(widening).max())
+            if not worst > NEWTON_STEP:
                 break
-            better = self.climb(q, start=top, tolerance=min(tolerance(q), np.sum(white**2) / 100), iterations=STRETCH)
+            left = np.sum(white**2) + np.sum(widening**2) / 2
+            needed = min(tolerance(q), left * (NEWTON_STEP / worst / 2) ** 2)
+            better = self.climb(
+                q, start=top, tolerance=needed, iterations=STRETCH, pairs=top.pairs if is_fresh else None
+            )
             if not better.value > top.value:
                 break
             top = replace(better, converged=True)

@@ -1,0 +1,1 @@
+"""The exact posterior against NumPyro's NUTS, and an updated fit against a fresh one."""

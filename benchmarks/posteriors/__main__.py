@@ -1,0 +1,91 @@
+"""python -m benchmarks.posteriors [JOB ...] [update] [scaling]. docs/posteriors.md gives the method."""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+from select import select
+from statistics import geometric_mean
+
+import numpy as np
+import pandas as pd
+
+import bpsp_opt as bp
+from benchmarks.jobs import inventory
+from benchmarks.posteriors.tables import JOBS, record
+
+PILOT = 1000  # NUTS draws in each chain, from which it is reckoned how many give our effective size
+
+
+def whole_process(job, *draws, limit=np.inf):
+    """Seconds until the draws exist, and their least effective size; which is NaN if it was stopped at `limit`."""
+    command = [sys.executable, "-m", "benchmarks.posteriors.worker", job, *map(str, draws)]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
+        if limit < np.inf and not select([process.stdout], [], [], limit)[0]:
+            process.kill()
+            return limit, np.nan
+        process.stdout.readline()
+        return time.perf_counter() - start, float(process.stdout.readline())
+
+
+def exact(job, limit):
+    ours, wanted = whole_process(job)
+    draws = PILOT
+    theirs, size = whole_process(job, draws, limit=limit)
+    if size < wanted / 1.1 or size > 1.1 * wanted:
+        draws = int(np.ceil(draws * wanted / size))
+        theirs, size = whole_process(job, draws, limit=limit)
+    bound = "at least " * (not size > wanted / 1.1)
+    print(
+        f"| {job} | {wanted:,.0f} | {ours:.1f} s | {size:,.0f} | {theirs:.1f} s | {bound}{theirs / ours:.1f}x |",
+        flush=True,
+    )
+    return theirs / ours
+
+
+def timed(function, *arguments, **options):
+    """The median seconds of three calls, and the result."""
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        seconds.append(time.perf_counter() - start)
+    return np.median(seconds), result
+
+
+def update():
+    rng, table = np.random.default_rng(0), inventory.table(1, 0)
+    sales = rng.negative_binomial(4, 4 / (4 + rng.lognormal(2, 1, 200)), (182, 200))
+    history = pd.DataFrame(sales, pd.date_range("2024-01-01", periods=182))
+    shorter = table | {key: table[key][:-1] for key in ("sales", "weekday", "promotion")}
+    for name, before, after in (
+        ("demand_model, 200 series x 182 days", bp.demand_model(history[:-1]), bp.demand_model(history)),
+        ("inventory, 200 series x 91 days", inventory.model(shorter), inventory.model(table)),
+    ):
+        (cold, fresh), (warm, updated) = timed(bp.fit, after), timed(bp.fit, after, start=bp.fit(before))
+        gap = np.abs((updated.q.mean - fresh.q.mean) / fresh.q.sd).max()
+        print(f"| {name} | {cold:.3f} s | {warm:.3f} s | {cold / warm:.1f}x | {gap:.2f} sd |", flush=True)
+
+
+def scaling():
+    """Series that each have two modes."""
+    for series in (100, 1000):
+        model = bp.Model()
+        parts = [bp.Poisson(model.latent("rate", bp.Gamma(2, 0.08), series)), bp.NegativeBinomial(25, 2)]
+        model.observe("sales", bp.Mixture([0.8, 0.2], parts), np.tile([[9], [11], [10], [41], [38], [40]], series))
+        print(f"| {series:,} series | {timed(lambda m: bp.fit(m, 'meanfield').refine(), model)[0]:.2f} s |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=[*JOBS, "update", "scaling"])
+    parser.add_argument("--limit", type=float, default=120, help="seconds, after which NUTS is stopped")
+    options = parser.parse_args()
+    ratios = [exact(job, options.limit) for job in options.jobs if job in JOBS and record(job)]
+    if ratios:
+        print(f"Geometric mean: {geometric_mean(ratios):.1f}x")
+    for part in (update, scaling):
+        if part.__name__ in options.jobs:
+            part()
