@@ -6,9 +6,8 @@ import numpy as np
 from scipy.special import bdtrik, chdtri
 
 from bpsp_opt.arrays import Floats, Mask, power_of_two, quietly
-from bpsp_opt.errors import SolverError
 from bpsp_opt.inference import hierarchies
-from bpsp_opt.inference.mcmc import hmc, remedies
+from bpsp_opt.inference.mcmc import failures, hmc
 from bpsp_opt.inference.modes.survey import Survey
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.blocks import Blocks
@@ -34,6 +33,7 @@ REFITS = 3
 TINY_SD = 1e-12
 SHORTEST = 20  # sweeps in a round
 FARTHEST = 4.0  # standard deviations in a trajectory, for a curved ridge
+NEARLY = 1.5  # a shortfall that more of the same draws will soon make up
 JUMPS = 4  # per sweep
 
 
@@ -62,7 +62,7 @@ class Chains:
         self.wanted = _wanted_size(density, bool(self.jumps))
         self.count = power_of_two(min(2**17 / density.work, self.wanted / 12), 32 if self.jumps else 8, 256)
         self.kernels: list[hmc.Kernel] = []
-        self.spent = 0.0
+        self.spent, self.is_charted = 0.0, True
         self.is_small = density.blocks.largest + len(density.blocks.shared) <= DENSE
         self.is_blockwise = density.blocks.count > 1 and (bool(self.jumps) or not density.blocks.shared.size)
         self.chart, q = survey.density, survey.fits[0]
@@ -127,13 +127,13 @@ class Chains:
             self._build_kernels(draws[:POINTS], self.kernels[0].preconditioner.sd)
             return
         old, centred = self.chart, self.centred.converted(draws, self.chart)
-        self.chart = hierarchies.without_funnels(self.centred, centred, centred.std(axis=0) + TINY_SD)
+        self.chart = self.centred
+        if self.is_charted:
+            self.chart = hierarchies.without_funnels(self.centred, centred, centred.std(axis=0) + TINY_SD)
         self.z, draws = self.chart.converted(self.z, old), self.chart.converted(draws, old)
         # Mirrored points cancel the part of the curvature that is linear in their noise.
         some = draws[: POINTS // 2]
         self._build_kernels(np.vstack([some, 2 * draws.mean(axis=0) - some]), draws.std(axis=0) + TINY_SD)
-        if not self.is_small:
-            return  # too many correlations for the draws to show
         shape = self.kernels[0].preconditioner.refitted(draws, effective)
         for kernel in self.kernels:
             kernel.preconditioner = shape
@@ -177,13 +177,35 @@ class Chains:
         self.thinning = thinning = int(np.ceil(3 * length * self.z.size / KEPT_VALUES))
         draws = self._sample(length)
         shortfall, worst = self._shortfall(draws)
-        while 1 < shortfall < 3 and len(draws) * thinning < 3 * length:
+        while 1 < shortfall < 3 and len(draws) * thinning < (5 if shortfall < NEARLY else 3) * length:
             if any(self._is_diverging(kernel).any() for kernel in self.kernels):
                 break
             more = min(len(draws) * thinning * 1.3 * (shortfall - 0.8), 2 * length)
             draws = np.concatenate([draws, self._sample(int(more))])
             shortfall, worst = self._shortfall(draws)
         return draws, shortfall, worst
+
+    def _revise(self, draws: Floats, shortfall: float, round_: int) -> None:
+        """Change what a failed round shows to be wrong."""
+        is_diverging = any(self._is_diverging(kernel).any() for kernel in self.kernels)
+        for kernel in self.kernels:
+            kernel.shorten(self._is_diverging(kernel))
+            farthest = FARTHEST if self.is_small else FARTHEST / 2
+            kernel.reach = min(kernel.reach * (1.3 if shortfall > 1 else 1), farthest)
+        if self.jumps:
+            self._retune(draws)
+            return
+        self.wanted = min(self.wanted, ENOUGH)  # draws have turned out dear
+        # Members that the data tie to other latents can mix better as they were written, so that gets one trial.
+        was_charted = self.is_charted
+        if round_ == 0 and not self.is_small and self.chart is not self.centred:
+            self.is_charted = False
+        elif round_ == 1 and (is_diverging or shortfall > NEARLY):
+            self.is_charted = True
+        if self.is_charted != was_charted:
+            self.kernels = []
+        if not self.kernels or (shortfall > 1 and round_ % 2 == 0):  # each retuning leaves some blocks worse off
+            self._retune(draws)
 
     @quietly
     def run(self) -> Run:
@@ -201,46 +223,13 @@ class Chains:
                 traps += trapped is not None
                 if self.spent > BUDGET or round_ == ROUNDS - 1 or traps == HOPELESS_ROUNDS:
                     break
-                for kernel in self.kernels:
-                    kernel.shorten(self._is_diverging(kernel))
-                    kernel.reach = min(
-                        kernel.reach * (1.3 if shortfall > 1 else 1), FARTHEST if self.is_small else FARTHEST / 2
-                    )
-                if shortfall > 1 and round_ % 2 == 0:  # each retuning leaves a few of many blocks worse off
-                    self._retune(draws)
-                if not self.jumps and self.wanted > ENOUGH:  # draws have turned out dear
-                    shortfall, self.wanted = shortfall * ENOUGH / self.wanted, ENOUGH
-                length = int(
-                    np.clip(1.2 * shortfall * len(draws) * self.thinning, max(SHORTEST, length / 2), 2 * length)
-                )
+                size = self.wanted / shortfall
+                self._revise(draws, shortfall, round_)
+                needed = 1.2 * self.wanted / size * len(draws) * self.thinning
+                length = int(np.clip(needed, max(SHORTEST, length / 2), 2 * length))
         if trapped is not None:
-            raise SolverError(
-                f"The chains did not mix in {self.centred.coordinate_name(trapped)!r}: some never left the mode that "
-                f"they started in. Its modes' weights are therefore unknown. {remedies.SEPARATE_MODES} "
-                f"{remedies.FALLBACK}"
-            )
-        raise self._diverged(diverging[0], draws) if diverging and shortfall <= 1 else self._unmixed(shortfall, worst)
-
-    def _diverged(self, kernel: hmc.Kernel, draws: Floats) -> SolverError:
-        """Blames the coordinate in which the divergent moves' starts stand out most."""
-        block = int(np.argmax(kernel.divergences))
-        usual, spread = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))
-        shift = np.abs(kernel.divergent_total / kernel.divergences[block] - usual) / spread
-        worst = int(np.argmax(shift * ((kernel.blocks.of == block) | (kernel.blocks.count == 1))))
-        return SolverError(
-            f"{kernel.divergences[block] / kernel.moves:.1%} of the moves diverged, most of all near one end of "
-            f"{self.centred.coordinate_name(worst)!r}, so the chains may miss part of the posterior. "
-            f"{remedies.remedy(self.centred, self.centred.owner(worst))} {remedies.FALLBACK}"
-        )
-
-    def _unmixed(self, shortfall: float, worst: int) -> SolverError:
-        density = self.centred
-        diverged = max(kernel.divergences.max() / kernel.moves for kernel in self.kernels)
-        advice = remedies.remedy(density, density.owner(worst))
-        if self.survey.has_modes_in(worst):
-            advice = f"It has several modes, whose weights are therefore unknown. {remedies.SEPARATE_MODES} {advice}"
-        return SolverError(
-            f"The chains did not mix in {density.coordinate_name(worst)!r} (an effective sample of "
-            f"{self.wanted / shortfall:.0f}, where {self.wanted:.0f} is needed; {diverged:.1%} of moves diverged). "
-            f"{advice} {remedies.FALLBACK}"
-        )
+            raise failures.trapped(self.centred, trapped)
+        if shortfall <= 1:
+            raise failures.diverged(self.centred, diverging[0], draws)
+        has_modes = self.survey.has_modes_in(worst)
+        raise failures.unmixed(self.centred, self.kernels, worst, self.wanted / shortfall, self.wanted, has_modes)

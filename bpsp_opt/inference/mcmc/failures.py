@@ -1,6 +1,11 @@
 """What to tell a user whose posterior could not be sampled: it depends on the latent's distribution and role."""
 
+import numpy as np
+
+from bpsp_opt.arrays import Floats
+from bpsp_opt.errors import SolverError
 from bpsp_opt.inference.hierarchies import members
+from bpsp_opt.inference.mcmc.hmc import Kernel
 from bpsp_opt.inference.modes.folding import is_mixture
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.distributions import continuous, multivariate
@@ -43,4 +48,37 @@ def remedy(density: Density, latent: Random) -> str:
     return (
         f"The data may pin down only a combination of it and other latents: make that combination a latent, or "
         f"narrow its {prior.name} prior."
+    )
+
+
+def trapped(density: Density, coordinate: int) -> SolverError:
+    return SolverError(
+        f"The chains did not mix in {density.coordinate_name(coordinate)!r}: some never left the mode that they "
+        f"started in. Its modes' weights are therefore unknown. {SEPARATE_MODES} {FALLBACK}"
+    )
+
+
+def diverged(density: Density, kernel: Kernel, draws: Floats) -> SolverError:
+    """Blames the coordinate in which the divergent moves' starts stand out most."""
+    block = int(np.argmax(kernel.divergences))
+    usual, spread = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))
+    shift = np.abs(kernel.divergent_total / kernel.divergences[block] - usual) / spread
+    worst = int(np.argmax(shift * ((kernel.blocks.of == block) | (kernel.blocks.count == 1))))
+    return SolverError(
+        f"{kernel.divergences[block] / kernel.moves:.1%} of the moves diverged, most of all near one end of "
+        f"{density.coordinate_name(worst)!r}, so the chains may miss part of the posterior. "
+        f"{remedy(density, density.owner(worst))} {FALLBACK}"
+    )
+
+
+def unmixed(
+    density: Density, kernels: list[Kernel], worst: int, size: float, wanted: float, has_modes: bool
+) -> SolverError:
+    share = max(kernel.divergences.max() / kernel.moves for kernel in kernels)
+    advice = remedy(density, density.owner(worst))
+    if has_modes:
+        advice = f"It has several modes, whose weights are therefore unknown. {SEPARATE_MODES} {advice}"
+    return SolverError(
+        f"The chains did not mix in {density.coordinate_name(worst)!r} (an effective sample of {size:.0f}, where "
+        f"{wanted:.0f} is needed; {share:.1%} of moves diverged). {advice} {FALLBACK}"
     )
