@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from select import select
 from statistics import geometric_mean
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -64,9 +65,16 @@ def update():
         ("demand_model, 200 series x 182 days", bp.demand_model(history[:-1]), bp.demand_model(history)),
         ("inventory, 200 series x 91 days", inventory.model(shorter), inventory.model(table)),
     ):
-        (cold, fresh), (warm, updated) = timed(bp.fit, after), timed(bp.fit, after, start=bp.fit(before))
+        earlier = bp.fit(before)
+        (cold, fresh), (warm, updated) = timed(bp.fit, after), timed(bp.fit, after, start=earlier)
+        with TemporaryDirectory() as folder:
+            earlier.save(Path(folder) / "fit.npz")
+            stored = timed(bp.fit, after, start=bp.load(Path(folder) / "fit.npz", before))[0]
         gap = np.abs((updated.q.mean - fresh.q.mean) / fresh.q.sd).max()
-        print(f"| {name} | {cold:.3f} s | {warm:.3f} s | {cold / warm:.1f}x | {gap:.2f} sd |", flush=True)
+        print(
+            f"| {name} | {cold:.3f} s | {warm:.3f} s | {cold / warm:.1f}x | {cold / stored:.1f}x | {gap:.2f} sd |",
+            flush=True,
+        )
 
 
 def scaling():

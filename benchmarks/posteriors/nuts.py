@@ -9,7 +9,7 @@ import numpyro
 from numpyro import distributions as dist
 from numpyro import sample
 from numpyro.distributions import constraints
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, init_to_uniform
 
 from benchmarks.posteriors.tables import design
 
@@ -101,7 +101,11 @@ def local_level_path(d):
 
 def run(job, data, draws):
     """Each latent's chains x draws. A small model gets a dense mass matrix, which makes NUTS much faster."""
-    kernel = NUTS(globals()[job], dense_mass=not job.startswith("local_level"))
+    is_small = not job.startswith("local_level")
+    start = init_to_uniform(radius=0.5 if job == "arma" else 2)  # a chain stalls where the recursion explodes
+    kernel = NUTS(
+        globals()[job], dense_mass=is_small, regularize_mass_matrix=job != "temperatures", init_strategy=start
+    )
     chains = MCMC(kernel, num_warmup=WARM_UP, num_samples=draws, num_chains=CHAINS, progress_bar=False)
     chains.run(jax.random.key(0), data)
     return {name: np.asarray(x) for name, x in chains.get_samples(group_by_chain=True).items()}

@@ -69,20 +69,25 @@ def fit(model: Model, family: str = "auto", seed: int = 0, start: Posterior | No
         family = "fullrank" if elbo.affords_full_rank(density) else "meanfield"
     if start is not None and start.model.latents:
         with suppress(Error):  # a start that leads nowhere must not change the answer
-            return _fitted(density, family, _warm(density, start, family, generator(seed)), seed, is_near=True)
+            return _updated(density, family, start, seed)
     return _fitted(density, family, elbo.rough_fit(density, rng), seed)
 
 
-def _warm(density: Density, start: Posterior, family: str, rng: np.random.Generator) -> Family:
-    earlier = Density(start.model)
+def _updated(density: Density, family: str, start: Posterior, seed: int) -> Posterior:
+    earlier = start.optimum.bound.density if start.optimum else Density(start.model)
     source = warm_start.sources(density, earlier)
-    if (source == warm_start.NEW).all():
-        return elbo.rough_fit(density, rng)
+    is_new, rng = source == warm_start.NEW, generator(seed)
+    if is_new.all():
+        return _fitted(density, family, elbo.rough_fit(density, rng), seed)
     q = warm_start.carried_over(density, start.q or warm_start.moments(earlier, start.belief), source, family)
-    return elbo.rough_fit(density, rng, q.mean, q.sd) if (source == warm_start.NEW).any() else q
+    if is_new.any():
+        q = elbo.rough_fit(density, rng, q.mean, q.sd)
+    is_alike = start.family == family and np.array_equal(source, np.arange(earlier.dim))
+    curvature = start.optimum.bound.curvature if is_alike and start.optimum else None
+    return _fitted(density, family, q, seed, is_near=True, curvature=curvature)
 
 
-def _fitted(density: Density, family: str, start: Family, seed: int, is_near: bool = False) -> Posterior:
+def _fitted(density: Density, family: str, start: Family, seed: int, **head_start: Any) -> Posterior:
     model, rng, rough = density.model, generator(seed, elbo.STREAM), MeanField(start.mean, start.sd)
     refuse_jumps(density, start)
     if family in ("map", "mle"):
@@ -92,7 +97,7 @@ def _fitted(density: Density, family: str, start: Family, seed: int, is_near: bo
         return Posterior(model, Parametric(density, getattr(asymptotic, family)(density, rough, rng)), family)
     if start.name != family:
         start = elbo.widened(density, rough, family.replace("student", "fullrank"))
-    optimum = elbo.maximise(density, start, rng, is_near)
+    optimum = elbo.maximise(density, start, rng, **head_start)
     if family == "student":
         optimum = _best_tails(density, optimum, seed)
     return Posterior(model, Parametric(density, optimum.q), family, optimum, seed=int(seed))

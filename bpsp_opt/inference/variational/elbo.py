@@ -148,10 +148,19 @@ class Optimum:
 
 
 @quietly
-def maximise(density: Density, start: Family, rng: np.random.Generator, is_near: bool = False) -> Optimum:
-    """From a start that `is_near` the maximum, Newton's steps are the fastest from the first."""
-    bound = Bound.on_fixed_draws(density, start, rng)
-    if isinstance(start, LowRank) or (is_near and isinstance(start, MeanField)):
+def maximise(
+    density: Density,
+    start: Family,
+    rng: np.random.Generator,
+    is_near: bool = False,
+    curvature: Preconditioner | None = None,
+) -> Optimum:
+    """From a start that `is_near` the maximum, Newton's steps are the fastest from the first.
+
+    `curvature` is that of a like density, if one is at hand.
+    """
+    bound = replace(Bound.on_fixed_draws(density, start, rng), curvature=curvature)
+    if curvature is None and (isinstance(start, LowRank) or (is_near and isinstance(start, MeanField))):
         bound.steer(start, points=1)
     with progress(f"Fitting ({start.name})") as step:
         top = bound.converge(start, each_step=step)
