@@ -111,14 +111,14 @@ class Forecast:
         return change * np.sqrt(_log_variance(variance) / variance) - _log_variance(variance) / 2
 
     def _effects(self) -> tuple[Any, Floats, Floats]:
-        """The doubt about effects: as latents for prices and features, and as variances for the trend and the seasons."""
+        """The doubt about effects: latents for prices and features, and variances for the trend and seasons."""
         regression, change = self.learnt.regression, 0.0
         if not regression.terms:
             return change, np.zeros(1), np.zeros(1)
         ahead, covariance = regression.ahead(self.fading).astype(float), regression.hierarchy.covariance()
         for k, term in enumerate(regression.terms):
             if term.kind in ("price", "features") and term.values.shape[1] == 1:
-                j = np.searchsorted(regression.blocks, k)
+                j = int(np.searchsorted(regression.blocks, k))
                 mean, sd = regression.hierarchy.values[:, j], np.sqrt(covariance[:, j, j])
                 loading = np.minimum(regression.hierarchy.shared_sd(j) / sd, 0.99)
                 shared = loading * self.model.latent(f"shared_{term.name}", Normal(0, 1))

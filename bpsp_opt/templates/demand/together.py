@@ -13,7 +13,7 @@ from bpsp_opt.templates.demand.regression import Misses
 from bpsp_opt.templates.demand.siblings import Grouping
 
 RECENT = 200  # periods of errors
-LAGS = (1, 2)
+LAGS = (1, 2)  # periods after which a shared error is looked for again
 SWEEPS = 5
 MOST_SHARED = 0.95  # of a series' variance
 
@@ -67,7 +67,7 @@ def measured(misses: Misses, groups: list[Grouping]) -> tuple[Together, Together
     """
     scores = misses.scores[-RECENT:].T
     scores = scores / np.sqrt((np.sum(scores**2, axis=1, keepdims=True) + 1) / (scores.shape[1] + 1))
-    before = sum(np.pad(scores, [(0, 0), (lag, 0)])[:, :-lag] for lag in LAGS) / len(LAGS)
+    before = np.mean([np.pad(scores, [(0, 0), (lag, 0)])[:, :-lag] for lag in LAGS], axis=0)
     # A filter's gain is the share of an error's variance that is the level's.
     gains = misses.gain[-RECENT:][misses.weight[-RECENT:] > 0]
     share = np.clip(np.median(gains), 0.05, 0.95) if gains.size else 0.5
