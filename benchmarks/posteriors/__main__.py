@@ -35,8 +35,10 @@ def exact(job, limit):
     ours, wanted = whole_process(job)
     draws = PILOT
     theirs, size = whole_process(job, draws, limit=limit)
-    if size < wanted / 1.1 or size > 1.1 * wanted:
-        draws = int(np.ceil(draws * wanted / size))
+    for _ in range(3):
+        if not (size < wanted / 1.1 or size > 1.1 * wanted) or (draws > PILOT and size > wanted):
+            break
+        draws = int(np.ceil(draws * min(wanted / size, 2 if draws > PILOT else np.inf)))
         theirs, size = whole_process(job, draws, limit=limit)
     bound = "at least " * (not size > wanted / 1.1)
     print(

@@ -9,7 +9,7 @@ import numpyro
 from numpyro import distributions as dist
 from numpyro import sample
 from numpyro.distributions import constraints
-from numpyro.infer import MCMC, NUTS, init_to_uniform
+from numpyro.infer import MCMC, NUTS, init_to_uniform, init_to_value
 
 from benchmarks.posteriors.tables import design
 
@@ -102,7 +102,10 @@ def local_level_path(d):
 def run(job, data, draws):
     """Each latent's chains x draws. A small model gets a dense mass matrix, which makes NUTS much faster."""
     is_small = not job.startswith("local_level")
-    start = init_to_uniform(radius=0.5 if job == "arma" else 2)  # a chain stalls where the recursion explodes
+    # A chain stalls where the recursion explodes.
+    start = (
+        init_to_value(values={"mu": 0.0, "phi": 0.9, "theta": 0.0, "sigma": 0.2}) if job == "arma" else init_to_uniform
+    )
     kernel = NUTS(
         globals()[job], dense_mass=is_small, regularize_mass_matrix=job != "temperatures", init_strategy=start
     )

@@ -18,6 +18,7 @@ from bpsp_opt.sampling import generator
 FAMILIES = ("auto", "meanfield", "fullrank", "lowrank", "student", "laplace", "sandwich", "map", "mle")
 DENSE_FAMILIES = ("fullrank", "student", "laplace", "sandwich")
 MAX_DENSE = 2000  # latent values under a full covariance matrix
+FEW_NEW = 0.01  # the share of new latent values up to which an update needs no rough fit
 STUDENT_DFS = (30.0, 10.0, 5.0, 3.0)
 
 
@@ -80,10 +81,12 @@ def _updated(density: Density, family: str, start: Posterior, seed: int) -> Post
     if is_new.all():
         return _fitted(density, family, elbo.rough_fit(density, rng), seed)
     q = warm_start.carried_over(density, start.q or warm_start.moments(earlier, start.belief), source, family)
-    if is_new.any():
-        q = elbo.rough_fit(density, rng, q.mean, q.sd)
-    is_alike = start.family == family and np.array_equal(source, np.arange(earlier.dim))
-    curvature = start.optimum.bound.curvature if is_alike and start.optimum else None
+    curvature = start.optimum.bound.curvature if start.optimum and start.family == family else None
+    if is_new.mean() > FEW_NEW:
+        q, curvature = elbo.rough_fit(density, rng, q.mean, q.sd), None
+    if curvature is not None:
+        is_all_kept = np.array_equal(np.sort(source[~is_new]), np.arange(earlier.dim))
+        curvature = curvature.moved(np.argsort(source)[is_new.sum() :], q.sd) if is_all_kept else None
     return _fitted(density, family, q, seed, is_near=True, curvature=curvature)
 
 

@@ -17,6 +17,7 @@ from bpsp_opt.model.density import Density
 MAX_BORDER = 600  # further shared coordinates are taken as uncorrelated
 MAX_BLOCK = 2048  # and so are those of a larger block, unless it is banded
 MAX_ENTRIES = 1 << 25  # in all dense blocks together
+STALE = 1.0  # a change in a log sd, after which the curvature must be taken again
 DRAWS_PER_DIMENSION = 10  # effective draws at which their covariance is trusted as much as the curvature
 
 
@@ -25,7 +26,6 @@ class Preconditioner:
     """In units of `sd`: border = border_root u, and the rest = roots u - coupling border."""
 
     sd: Floats
-    blocks: Blocks
     border: Ints
     border_root: Floats
     roots: BlockMatrix
@@ -60,7 +60,7 @@ class Preconditioner:
 
         border = _fewest_first(density, np.flatnonzero(is_border))
         roots, none = BlockMatrix(dense.groups, stacks), np.zeros(0, dtype=np.intp)
-        inner = cls(sd, blocks, none, np.eye(0), roots, bands, np.zeros((0, len(sd))))
+        inner = cls(sd, none, np.eye(0), roots, bands, np.zeros((0, len(sd))))
         if not border.size:
             return inner
         directions = np.zeros((len(border), len(sd)))
@@ -95,6 +95,19 @@ class Preconditioner:
         if self.border.size:
             result[:, self.border] = (scaled[:, self.border] - scaled @ self.coupling.T) @ self.border_root
         return result
+
+    def is_stale(self, sd: Floats) -> bool:
+        """Whether the scales have changed much, in the coordinates whose correlations it holds."""
+        held = [self.border, *self.roots.groups, *(band.tracks for band in self.bands)]
+        return any(np.abs(np.log(self.sd[own] / sd[own])).max(initial=0) > STALE for own in held)
+
+    def moved(self, places: Ints, sd: Floats) -> "Preconditioner":
+        """With each coordinate at a new place among `len(sd)`. The others are uncorrelated, with their `sd`."""
+        sd, coupling = sd.copy(), np.zeros((len(self.border), len(sd)))
+        sd[places], coupling[:, places] = self.sd, self.coupling
+        roots = BlockMatrix([places[group] for group in self.roots.groups], self.roots.stacks)
+        bands = [replace(band, tracks=places[band.tracks]) for band in self.bands]
+        return Preconditioner(sd, places[self.border], self.border_root, roots, bands, coupling)
 
     def refitted(self, draws: Floats, effective: float) -> "Preconditioner":
         """Corrected by the spread of draws, which are worth `effective` independent ones."""

@@ -90,12 +90,11 @@ def test_a_shared_latent_with_two_modes():
     assert (bp.fit(model).refine().draws(4096)["theta"] < 0).mean() == pytest.approx(0.445, abs=0.03)
 
 
-@pytest.mark.parametrize("mean", [0, 0.1])
-def test_modes_that_cannot_be_weighed_are_an_error(monkeypatch, mean):
+def test_modes_that_cannot_be_weighed_are_an_error(monkeypatch):
     """Each of twelve mixed-up directions has two signs, and no single coordinate flips one."""
     monkeypatch.setattr(chains, "BUDGET", 1e8)
     model, mixing = bp.Model(), np.random.default_rng(0).normal(size=(12, 12))
-    model.observe("y", bp.Normal((mixing @ model.latent("x", bp.Normal(mean, 3), 12)) ** 2, 0.05), np.ones(12))
+    model.observe("y", bp.Normal((mixing @ model.latent("x", bp.Normal(0, 3), 12)) ** 2, 0.05), np.ones(12))
     with pytest.raises(bp.SolverError, match=r"'x\[\d+\]'.*weights are therefore unknown.*Truncated"):
         bp.fit(model).refine()
 

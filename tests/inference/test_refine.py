@@ -56,7 +56,7 @@ def test_the_preconditioner_is_the_exact_covariance_of_an_arrow():
     model, mean, covariance = two_way(150)
     shape = Preconditioner.at(Density(model), mean[None], np.full(len(mean), 0.3))
     root = shape.colour(np.eye(len(mean)))
-    assert shape.blocks.count == 150 and len(shape.border) == 6
+    assert shape.roots.groups[0].shape == (150, 2) and len(shape.border) == 6
     np.testing.assert_allclose(root.T @ root, covariance, atol=1e-6)
     np.testing.assert_allclose(shape.pull_back(np.eye(len(mean))), root.T, atol=1e-9)
 

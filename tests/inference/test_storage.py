@@ -152,6 +152,7 @@ def test_a_start_saves_work_and_leaves_the_answer(monkeypatch):
         (sales[:-1], 0.5),
         (sales.iloc[:-1, ::-1], 0.5),
         (sales.iloc[:-1, 20:].assign(gone=3), 1),
+        (sales.iloc[:-1, :9:-1], 1),
         (1000 * sales, np.inf),
     ):
         start = bp.fit(shop(earlier))

@@ -8,6 +8,7 @@ from scipy.special import bdtrik, chdtri
 from bpsp_opt.arrays import Floats, Mask, power_of_two, quietly
 from bpsp_opt.inference import hierarchies
 from bpsp_opt.inference.mcmc import failures, hmc
+from bpsp_opt.inference.mcmc.hmc import MAX_DIVERGENT
 from bpsp_opt.inference.modes.survey import Survey
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.blocks import Blocks
@@ -22,7 +23,6 @@ MANY = 1000  # members of a latent, from which no single one weighs much in a de
 EFFORT = 2**30  # effective draws x dimensions^2 x numbers per evaluation
 MOST_WANTED = 6000  # effective draws
 ENOUGH = 2000  # and where the chains mix slowly
-MAX_DIVERGENT = 0.01  # the share of moves
 FALSE_ALARM = 0.05  # the chance that the worst of many coordinates or blocks fails a test by luck
 DENSE = 64  # coordinates up to which the draws can show all their correlations
 DISPERSION = 2.0  # the starts' spread, in posterior standard deviations
@@ -34,6 +34,7 @@ TINY_SD = 1e-12
 SHORTEST = 20  # sweeps in a round
 FARTHEST = 4.0  # standard deviations in a trajectory, for a curved ridge
 NEARLY = 1.5  # a shortfall that more of the same draws will soon make up
+PATIENCE = 16  # times its planned length, to which a round may grow
 JUMPS = 4  # per sweep
 
 
@@ -156,31 +157,36 @@ class Chains:
         return kernel.divergences > allowed
 
     def _sample(self, length: int) -> Floats:
-        """It stops short once far too many moves have diverged."""
+        """It stops short once too many moves have diverged."""
         draws = []
         for i in range(length):
             self._sweep(0.0)
             if i % self.thinning == 0:
                 draws.append(self.z)
             if len(draws) >= max(SHORTEST, length // 3) and any(
-                k.divergences.mean() > 2 * MAX_DIVERGENT * k.moves for k in self.kernels
+                k.divergences.mean() > 1.25 * MAX_DIVERGENT * k.moves for k in self.kernels
             ):
                 break
         return np.array(draws)
 
-    def _round(self, length: int) -> tuple[Floats, float, int]:
-        """Tune the steps, then sample; and go on sampling while it mixes, and only more is needed."""
+    def _round(self, length: int, is_settled: bool) -> tuple[Floats, float, int]:
+        """Tune the steps, then sample; and go on sampling while it mixes, and only more is needed.
+
+        Once the tuning `is_settled`, a new round would only throw draws away, so slow chains get longer.
+        """
         for i in range(max(8, length // 4)):
             self._sweep(2 / np.sqrt(1 + i))
         for kernel in self.kernels:
             kernel.reset_counts()
-        self.thinning = thinning = int(np.ceil(3 * length * self.z.size / KEPT_VALUES))
+        longest = length * (PATIENCE if is_settled else 3)
+        self.thinning = thinning = int(min(np.ceil(longest * self.z.size / KEPT_VALUES), length // 4))
         draws = self._sample(length)
         shortfall, worst = self._shortfall(draws)
-        while 1 < shortfall < 3 and len(draws) * thinning < (5 if shortfall < NEARLY else 3) * length:
-            if any(self._is_diverging(kernel).any() for kernel in self.kernels):
+        while shortfall > 1 and len(draws) * thinning < longest * (NEARLY if shortfall < NEARLY else 1):
+            is_diverging = any(self._is_diverging(kernel).any() for kernel in self.kernels)
+            if is_diverging or self.spent > BUDGET or (shortfall > 3 and not is_settled):
                 break
-            more = min(len(draws) * thinning * 1.3 * (shortfall - 0.8), 2 * length)
+            more = len(draws) * thinning * min(1.3 * (shortfall - 0.8), 1 if is_settled else 2)
             draws = np.concatenate([draws, self._sample(int(more))])
             shortfall, worst = self._shortfall(draws)
         return draws, shortfall, worst
@@ -190,8 +196,8 @@ class Chains:
         is_diverging = any(self._is_diverging(kernel).any() for kernel in self.kernels)
         for kernel in self.kernels:
             kernel.shorten(self._is_diverging(kernel))
-            farthest = FARTHEST if self.is_small else FARTHEST / 2
-            kernel.reach = min(kernel.reach * (1.3 if shortfall > 1 else 1), farthest)
+            if self.is_small and shortfall > (3 if is_diverging else 1):  # divergences cut a round short
+                kernel.reach = min(1.3 * kernel.reach, FARTHEST)
         if self.jumps:
             self._retune(draws)
             return
@@ -214,7 +220,9 @@ class Chains:
             if self.count >= 128 or self.jumps:  # a pilot costs little, and q's shape may be far off
                 self._retune(np.array([self._sweep(1.0) for _ in range(24)])[8:])
             for round_ in range(ROUNDS):
-                draws, shortfall, worst = self._round(length)
+                draws, shortfall, worst = self._round(
+                    length, is_settled=round_ > 0 and self.is_charted and not self.jumps
+                )
                 diverging = [kernel for kernel in self.kernels if self._is_diverging(kernel).any()]
                 trapped = self.survey.trapped(draws[:: max(1, len(draws) // LOOKS)]) if self.jumps else None
                 if shortfall <= 1 and not diverging and trapped is None:

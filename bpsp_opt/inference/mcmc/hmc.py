@@ -11,7 +11,8 @@ DIVERGENT = 100.0  # an error in the energy, in nats
 ACCEPTANCE = 0.78
 JITTER = 0.3  # the spread of the log step between chains
 MAX_LEAPS = 128
-SHORTER = 0.55  # the factor on a step with which too many moves diverge
+MAX_DIVERGENT = 0.01  # the share of moves
+SHORTER, MUCH_SHORTER = 0.72, 0.5  # factors on a step with which too many, or far too many, diverge
 MAX_STEP = 1.2  # standard deviations: the leapfrog integrator is unstable from 2
 QUARTER_TURN = 1.7  # the length of a trajectory, in standard deviations, after which a normal draw is new
 
@@ -31,7 +32,8 @@ class Kernel:
 
     def shorten(self, chosen: Mask) -> None:
         """For good: a few divergences hardly lower the acceptance, so tuning would lengthen the steps again."""
-        self.longest = np.where(chosen, SHORTER * self.step, self.longest)
+        factor = np.where(self.divergences > 3 * MAX_DIVERGENT * self.moves, MUCH_SHORTER, SHORTER)
+        self.longest = np.where(chosen, factor * self.step, self.longest)
         self.step = np.minimum(self.step, self.longest)
 
     def reset_counts(self) -> None:

@@ -24,7 +24,6 @@ RANK = 8
 POWER_STEPS = 5
 POLISHES = 4
 NEWTON_STEP = 0.1  # standard deviations of q, by which a mean may still be off
-STALE = 1.0  # a change in a log sd, after which the curvature is taken again
 START_SD = 0.1
 STREAM = 5  # the fixed draws have their own, so that every start leads to the same maximum
 
@@ -112,7 +111,7 @@ class Bound:
         """Along a ridge the gradient is tiny in q's own scales, however far the top is. Newton's step is not."""
         for _ in range(POLISHES):
             q = q.at(top.point)
-            is_fresh = self.curvature is not None and np.abs(np.log(self.curvature.sd / q.sd)).max() < STALE
+            is_fresh = self.curvature is not None and not self.curvature.is_stale(q.sd)
             if not is_fresh:
                 self.steer(q, points=1)
             shape: Any = self.curvature
