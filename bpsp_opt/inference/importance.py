@@ -117,7 +117,8 @@ def _checked(density: Density, proposal: Proposal, n: int, rng: np.random.Genera
 @quietly
 def sample(density: Density, proposal: Proposal, rng: np.random.Generator) -> Weighted | None:
     """Draws with weights for each block, or None unless those are reliable in every block."""
-    ample = power_of_two(min(WORK / density.work, max(VALUES / density.dim, 4096)), 1, MOST_DRAWS)
+    least = 4096 if proposal.blocks.count == 1 else 0  # a block among many is stratified on its own
+    ample = power_of_two(min(WORK / density.work, max(VALUES / density.dim, least)), 1, MOST_DRAWS)
     wanted = LEAST_SIZE * (1.5 if len(proposal.components) == 1 else 5)  # modes' weights take many draws to know
     pilot = PILOT * min(len(proposal.components), 4)
     for _ in range(2):

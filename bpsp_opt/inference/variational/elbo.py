@@ -23,7 +23,7 @@ STRETCH = 16  # iterations before the curvature is first looked at
 RANK = 8
 POWER_STEPS = 5
 POLISHES = 4
-NEWTON_STEP = 0.1  # standard deviations of q, by which a mean may still be off
+NEWTON_STEP = 0.05  # standard deviations of q, by which a mean may still be off
 START_SD = 0.1
 STREAM = 5  # the fixed draws have their own, so that every start leads to the same maximum
 
