@@ -9,13 +9,15 @@ from bpsp_opt.analysis.scenario_analysis import compare, sweep
 from bpsp_opt.analysis.study import study
 from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
 from bpsp_opt.history import tidy_history
+from bpsp_opt.inference import prior as _prior  # noqa: F401  (it gives Model.prior its body)
 from bpsp_opt.inference.fit import fit
-from bpsp_opt.inference.posterior import Posterior
+from bpsp_opt.inference.posterior import Posterior, load
 from bpsp_opt.methods.calibration.minmax import LCVB, RSVB
 from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.solve import solve
 from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.categories import Categorical, Multinomial
 from bpsp_opt.model.distributions.continuous import (
     Beta,
     Exponential,
@@ -34,8 +36,10 @@ from bpsp_opt.model.distributions.continuous import (
 from bpsp_opt.model.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from bpsp_opt.model.distributions.mixtures import Mixture, ZeroInflated
 from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWishart, MultivariateNormal
+from bpsp_opt.model.distributions.truncated import Truncated
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.nodes import Node, apply
+from bpsp_opt.model.scan import scan
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.relaxations import Chance, OnAverage
 from bpsp_opt.risk.cvar import CVaR
@@ -55,6 +59,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "CVaR",
+    "Categorical",
     "Chance",
     "DataError",
     "Dirichlet",
@@ -75,6 +80,7 @@ __all__ = [
     "Mixture",
     "Model",
     "ModelError",
+    "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",
     "Node",
@@ -88,6 +94,7 @@ __all__ = [
     "Scenarios",
     "SolverError",
     "StudentT",
+    "Truncated",
     "Uniform",
     "Weibull",
     "ZeroInflated",
@@ -101,9 +108,11 @@ __all__ = [
     "expectation",
     "extensive_form",
     "fit",
+    "load",
     "optimality_gap",
     "plots",
     "queues",
+    "scan",
     "scenario_creator",
     "sieve",
     "solve",

@@ -13,10 +13,8 @@ from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.count_quantiles import count_quantile
 from bpsp_opt.model.graph import Batched, Constant, Elementwise, Gather, Op, elementwise, folded, pad
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.special import gammaln, xlogy
+from bpsp_opt.model.special import TINY, gammaln, xlogy
 from bpsp_opt.model.supports import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITY
-
-TINY = 1e-300  # keeps the log of a mean of exactly zero finite
 
 
 def _log_factorials(cells: Cells) -> Op:
@@ -34,10 +32,24 @@ def _fused(function: Any, ndim: int, ops: list[Op], *values: Array) -> Array:
     return special.per_draw_sum(function, *padded)
 
 
+def _unsummed(function: Any, count: int, *values: Array) -> Array:
+    return function(*values[:count], [False] * (len(values) - count), *values[count:], summed=np.multiply)[0]
+
+
+class _Fused(Batched):
+    """One number per draw, from a function of statistics and parameters that also gives its partial derivatives."""
+
+    def __init__(self, function: Any, statistics: list[Array], *ops: Op) -> None:
+        super().__init__(partial(_fused, partial(function, *statistics), statistics[0].ndim, list(ops)), (), *ops)
+        self._by_entry = Elementwise(partial(_unsummed, function, len(statistics)), *map(Constant, statistics), *ops)
+
+    @property
+    def by_entry(self) -> Op:
+        return self._by_entry
+
+
 def _fused_term(function: Any, statistics: list[Array], *ops: Op) -> Op:
-    """One number per draw, from a function that also gives its partial derivatives."""
-    bound = partial(_fused, partial(function, *statistics), statistics[0].ndim, list(ops))
-    return folded(Batched(bound, (), *ops))
+    return folded(_Fused(function, statistics, *ops))
 
 
 def _weighted_sum(values: Array, weights: Array) -> Array:
@@ -46,20 +58,22 @@ def _weighted_sum(values: Array, weights: Array) -> Array:
     return np.einsum("ij,j->i", values.reshape(-1, weights.size), weights.ravel())
 
 
-def poisson_terms(count: Array, total: Array, needed: list[bool], log_mean: Array) -> tuple[Array, list[Array]]:
+def poisson_terms(
+    count: Array, total: Array, needed: list[bool], log_mean: Array, summed: Any = _weighted_sum
+) -> tuple[Array, list[Array]]:
     mean = np.exp(log_mean)
-    value = _weighted_sum(log_mean, total) - _weighted_sum(mean, count)
+    value = summed(log_mean, total) - summed(mean, count)
     return value, [total - count * mean if needed[0] else None]
 
 
 def negative_binomial_terms(
-    count: Array, total: Array, needed: list[bool], log_mean: Array, dispersion: Array
+    count: Array, total: Array, needed: list[bool], log_mean: Array, dispersion: Array, summed: Any = _weighted_sum
 ) -> tuple[Array, list[Array]]:
     """The part of the log likelihood that involves the mean."""
     odds = np.exp(log_mean) * (1 / dispersion)
     log_scale = np.log1p(odds)
     weight = total + count * dispersion
-    value = _weighted_sum(log_mean, total) - _weighted_sum(weight * log_scale, np.ones_like(count))
+    value = summed(log_mean, total) - summed(weight * log_scale, np.ones_like(count))
     if not any(needed):
         return value, [None, None]
     odds /= 1 + odds
@@ -67,10 +81,12 @@ def negative_binomial_terms(
     return value, [total - pull, pull / dispersion - count * log_scale if needed[1] else None]
 
 
-def rising_terms(tally: Array, steps: Array, needed: list[bool], r: Array) -> tuple[Array, list[Array]]:
+def rising_terms(
+    tally: Array, steps: Array, needed: list[bool], r: Array, summed: Any = _weighted_sum
+) -> tuple[Array, list[Array]]:
     """The sum of tally x log(1 + steps / r)."""
     ratio = steps / r
-    return _weighted_sum(np.log1p(ratio), tally), [-tally * ratio / (r + steps) if needed[0] else None]
+    return summed(np.log1p(ratio), tally), [-tally * ratio / (r + steps) if needed[0] else None]
 
 
 def _log_rising(r: Array, k: Array) -> Array:
@@ -92,6 +108,9 @@ class Poisson(Distribution):
 
     def log_survival(self, x: Array, mean: Array) -> Array:
         return special.log_gammainc(x, mean)
+
+    def log_cdf(self, x: Array, mean: Array) -> Array:
+        return special.log_gammaincc(x + 1, mean)
 
     def likelihood(self, cells: Cells) -> list[Op]:
         groups = cells.pool(_log_mean(self.parameters[0]))
@@ -126,6 +145,9 @@ class NegativeBinomial(Distribution):
 
     def log_survival(self, x: Array, mean: Array, dispersion: Array) -> Array:
         return special.log_betainc(x, dispersion, mean / (mean + dispersion))
+
+    def log_cdf(self, x: Array, mean: Array, dispersion: Array) -> Array:
+        return special.log_betainc(dispersion, x + 1, dispersion / (mean + dispersion))
 
     def likelihood(self, cells: Cells) -> list[Op]:
         mean, dispersion = self.parameters
@@ -182,7 +204,10 @@ class Binomial(Distribution):
         return np.where(k >= n, 1.0, sc.betainc(np.maximum(n - k, 1), k + 1, 1 - p))
 
     def log_survival(self, x: Array, n: Array, p: Array) -> Array:
-        return special.log_betainc(x, n - x + 1, p)
+        return special.where(x > n, special.IMPOSSIBLE, special.log_betainc(x, anp.maximum(n - x + 1, 1), p))
+
+    def log_cdf(self, x: Array, n: Array, p: Array) -> Array:
+        return special.where(x >= n, 0.0, special.log_betainc(anp.maximum(n - x, 1), x + 1, 1 - p))
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         n = self.parameters[0]
