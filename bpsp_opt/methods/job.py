@@ -72,11 +72,18 @@ def check_arguments(problem: Any, source: Any) -> None:
 class Job:
     """`program` lacks the relaxed rows, and `limits` has what last stood in for them.
 
-    Decisions are in the user's units, and values in the form's sign: less is better.
+    Decisions are in the user's units, and values in the form's sign: less is better. `as_written` keeps
+    the columns that only add up costs.
     """
 
     def __init__(
-        self, problem: Problem, source: Source, solver: Any = None, tol: float = TOL, algorithm: str | None = None
+        self,
+        problem: Problem,
+        source: Source,
+        solver: Any = None,
+        tol: float = TOL,
+        algorithm: str | None = None,
+        as_written: bool = False,
     ) -> None:
         check_arguments(problem, source)
         proves = isinstance(source, Scenarios) and not source.is_rough
@@ -96,8 +103,8 @@ class Job:
         self.labels = [axis for name in self.names if name in source for axis in source.labels[name]]
         self.is_positional = problem.language == "cvxpy"
         self._ready = {source: Sample(self.inputs.features(source))}  # kept for its first use, and no longer
-        typical = Typical.of(self._ready[source].features)
-        self.relaxed = Relaxed(self.reading, problem.relax, typical)
+        typical = Typical.of(self._ready[source].features, source.weights)
+        self.relaxed = Relaxed(self.reading, problem.relax, typical, as_written)
         self.program = Program(self.relaxed.base, typical, Backend(str(problem.language), solver))
         self.hindsight = Hindsight(self.program)
         self.infeasibility = Infeasibility(self.program, self.hindsight, self.inputs)

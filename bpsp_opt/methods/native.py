@@ -38,7 +38,7 @@ def extensive_form(problem: Problem, scenarios: Scenarios) -> Any:
     """
     _check_scenarios("extensive_form", scenarios)
     check_arguments(problem, scenarios)
-    job = Job(problem, scenarios)
+    job = Job(problem, scenarios, as_written=True)
     batch = job.batch(scenarios)
     if job.relaxed:
         job.decide(batch)  # finds the rows that stand in for the relaxed ones

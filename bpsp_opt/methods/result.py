@@ -109,7 +109,7 @@ class Result(Reported, Portable):
                 "There are no duals: the program has integer variables, the solve was cut short, or the "
                 "solver gave none. Fix the integers at this decision and solve again."
             )
-        return self.job.reading.named_duals(self._duals)
+        return self.job.reading.named_duals(self.job.relaxed.subtotals.with_prices(self._duals))
 
     def load(self, scenario: int | Mapping[str, Any] | Scenarios) -> None:
         """Put one scenario, the decision and its best recourse into the program's parameters and variables.
@@ -118,10 +118,11 @@ class Result(Reported, Portable):
         """
         single = self._single(scenario)
         batch = Batch(single, self.job.sample(single))
-        z = self.job.program.with_recourse(self.x, batch.sample.features[:, 0])
+        features = batch.sample.features[:, 0]
+        z = self.job.program.with_recourse(self.x, features)
         if np.isnan(z).any() or np.isinf(self.job.losses(self.x, batch)).any():
             raise self.job.infeasible(self.x, batch, np.array([np.inf]), 1.0, "The decision is infeasible")
-        self.job.reading.store(z, batch.sample.features[:, 0])
+        self.job.reading.store(self.job.relaxed.subtotals.restored(z, features), features)
 
     def _single(self, scenario: Any) -> Scenarios:
         if isinstance(scenario, Scenarios) and len(scenario) == 1:

@@ -62,7 +62,11 @@ class BigM:
         """An ample M for each row, given a solution that shows how large the columns in such rows get."""
         in_rows = np.unique(self._rest[self.rows].indices)
         reach = TYPICAL_SIZE if z is None else np.abs(z[np.setdiff1d(in_rows, self._column)]).max(initial=TYPICAL_SIZE)
-        return HEADROOM * (abs(self._rest).sum(axis=1) * reach + np.abs(self._tight_rhs))
+        weights = abs(self._rest).sum(axis=1)
+        # A row that is switched on may force a size that no other solution shows, as a minimum order does.
+        forcing = self.rows & (weights > 0) & (self.instance.sense * self._tight_rhs > 0)
+        forced = np.abs(self._tight_rhs[forcing]) / weights[forcing]
+        return HEADROOM * (weights * max(reach, forced.max(initial=0)) + np.abs(self._tight_rhs))
 
     def cut_by(self, caps: Floats) -> Mask:
         """The rows that these caps change."""

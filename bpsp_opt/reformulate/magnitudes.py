@@ -34,12 +34,16 @@ class Typical:
     sizes: Floats
 
     @classmethod
-    def of(cls, features: Floats) -> "Typical":
+    def of(cls, features: Floats, weights: Floats) -> "Typical":
         few = features[:, :: max(1, features.shape[1] // TYPICAL_SCENARIOS)]
         lowest, highest = features.min(axis=1), features.max(axis=1)
         peaks = np.maximum(highest, -lowest)
         sizes = np.median(np.abs(few), axis=1)
-        sizes = np.maximum(np.where(sizes > 0, sizes, peaks), peaks / 2**SPIKES)
+        sizes = np.where(sizes > 0, sizes, peaks)
+        spiky = np.flatnonzero(sizes < peaks / 2**SPIKES)
+        # A peak that has next to no weight must not set the unit.
+        means = np.einsum("fs,s->f", np.abs(features[spiky]), weights)
+        sizes[spiky] = np.clip(means, sizes[spiky], peaks[spiky] / 2**SPIKES)
         # What varies little around a large value must still be told apart.
         ceiling = (highest - lowest) * 2**HEADROOM
         return cls(features[:, :1].copy(), np.where(ceiling > 1e-9 * sizes, np.minimum(sizes, ceiling), sizes))

@@ -15,6 +15,7 @@ from bpsp_opt.program.relaxations import Chance, OnAverage
 from bpsp_opt.program.samples import Average
 from bpsp_opt.reformulate import cones
 from bpsp_opt.reformulate.magnitudes import Magnitudes, Typical
+from bpsp_opt.reformulate.subtotals import Subtotals
 
 TOLERANCE = 1e-7  # a row holds if it is missed by no more than this share of its typical size
 
@@ -35,7 +36,9 @@ class Relaxed:
     `tying` have recourse, and tie the scenarios together. So do `tails`, which limit a row's CVaR.
     """
 
-    def __init__(self, reading: Reading, relax: list[Chance | OnAverage], typical: Typical) -> None:
+    def __init__(
+        self, reading: Reading, relax: list[Chance | OnAverage], typical: Typical, as_written: bool = False
+    ) -> None:
         listed = [(item, _rows(reading, item)) for item in relax]
         every = np.concatenate([np.zeros(0, dtype=int), *(rows for _, rows in listed)])
         if len(np.unique(every)) < len(every):
@@ -45,7 +48,8 @@ class Relaxed:
         ]
         averaged = [(int(row), item.tail) for item, rows in listed if isinstance(item, OnAverage) for row in rows]
         self.tails = {row: tail for row, tail in averaged if tail is not None}
-        self.form = self.base = form = _with_linear_rows(reading.form, every)
+        self.subtotals = Subtotals(reading.form, np.arange(reading.form.shape[0]) if as_written else every)
+        self.form = self.base = form = _with_linear_rows(self.subtotals.form, every)
         self.has_recourse = form.rows_with_recourse
         plain = np.array([row for row, tail in averaged if tail is None], dtype=int)
         self.means, self.tying = plain[~self.has_recourse[plain]], plain[self.has_recourse[plain]]

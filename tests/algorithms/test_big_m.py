@@ -166,3 +166,14 @@ def test_a_penalty_that_means_never(penalty, risk):
     paying = set_ups(lambda opened, make, rest: [make <= 5 * opened], penalty)
     expected = 110 + penalty * np.maximum(result.scenarios["d"] - 5, 0).sum(axis=1).mean()
     assert (paying.value, paying.status) == (pytest.approx(expected), "optimal")
+
+
+@pytest.mark.parametrize("least", [1e3, 1e5, 1e7])
+@pytest.mark.parametrize("spelling", ["minimum order", "either-or"])
+def test_a_switch_that_forces_a_quantity_far_beyond_the_data(spelling, least):
+    order, on, demand = cp.Variable(nonneg=True), cp.Variable(boolean=True), cp.Parameter()
+    floor = least * on if spelling == "minimum order" else least - 1e9 * (1 - on)
+    cost = 10 * order / least + 8 * cp.pos(demand - order)
+    program = cp.Problem(cp.Minimize(cost), [order <= 1e9 * on, order >= floor])
+    result = bp.solve(bp.Problem(program, [order, on], {"d": demand}), bp.Scenarios({"d": [20.0, 30.0, 45.0]}))
+    assert (result.status, result.value) == ("optimal", pytest.approx(10))
