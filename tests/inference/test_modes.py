@@ -74,13 +74,14 @@ def test_spike_and_slab_coefficients_that_the_data_tie_together():
     assert (np.abs(draws.mean(axis=0) - special.softmax(evidence) @ means) < 0.1 * draws.std(axis=0)).all()
 
 
-def test_a_far_mode_under_a_vague_prior():
+@pytest.mark.parametrize("seed", range(10))  # q settles in either mode, or on the plateau around them
+def test_a_far_mode_under_a_vague_prior(seed):
     data, model, grid = np.array([9.5, 10, 10.5, 299.5, 300, 300.5]), bp.Model(), np.arange(-3000, 3000, 0.05)
     centre = model.latent("centre", bp.Normal(0, 500))
     model.observe("y", bp.Mixture([0.7, 0.3], [bp.Normal(centre, 2), bp.Normal(150, 200)]), data)
     each = 0.7 * stats.norm.pdf(data, grid[:, None], 2) + 0.3 * stats.norm.pdf(data, 150, 200)
     exact = special.softmax(np.log(each).sum(axis=1) + stats.norm.logpdf(grid, 0, 500))[grid > 150].sum()
-    assert (bp.fit(model).refine().draws(4096)["centre"] > 150).mean() == pytest.approx(exact, abs=0.01)
+    assert (bp.fit(model, seed=seed).refine(seed).draws(4096)["centre"] > 150).mean() == pytest.approx(exact, abs=0.01)
 
 
 def test_a_shared_latent_with_two_modes():

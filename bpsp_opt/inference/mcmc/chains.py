@@ -17,6 +17,7 @@ from bpsp_opt.progress import progress
 
 BUDGET = 1.5e10  # numbers computed, after which no new round starts: a few minutes
 OVERHEAD = 1e5  # the same for one call of the density, however small
+CALL_WORK = 256  # numbers computed x dimensions, under which a model is tiny
 KEPT_VALUES = 1 << 25
 ROUNDS = 10
 MANY = 1000  # members of a latent, from which no single one weighs much in a decision
@@ -46,12 +47,17 @@ class Run:
     divergences: int
 
 
+def _spare_width(density: Density) -> int:
+    """A tiny model's time goes on the calls themselves, so it gets several times the chains at little cost."""
+    return power_of_two(CALL_WORK / density.work / density.dim, 1, 8)
+
+
 def _wanted_size(density: Density, has_modes: bool) -> float:
     """Cheap models get a large effective sample; dear ones get enough for a decision."""
     wanted = max(EFFORT / density.work / density.dim**2, np.clip(2**21 / density.work, 100, 400))
     if has_modes:  # their weights are shares, which take many draws to know
         wanted = max(wanted, 2**25 / density.work, 400)
-    return float(min(wanted, MOST_WANTED))
+    return float(min(wanted, MOST_WANTED * _spare_width(density)))
 
 
 class Chains:
@@ -61,7 +67,9 @@ class Chains:
         self.centred, self.survey, self.rng = density, survey, rng
         self.jumps = survey.jumps
         self.wanted = _wanted_size(density, bool(self.jumps))
-        self.count = power_of_two(min(2**17 / density.work, self.wanted / 12), 32 if self.jumps else 8, 256)
+        self.count = power_of_two(
+            min(2**17 / density.work, self.wanted / 12), 32 if self.jumps else 8, 256 * _spare_width(density)
+        )
         self.kernels: list[hmc.Kernel] = []
         self.spent, self.is_charted = 0.0, True
         self.is_small = density.blocks.largest + len(density.blocks.shared) <= DENSE

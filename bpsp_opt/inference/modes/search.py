@@ -21,7 +21,7 @@ MAX_DENSE = 256  # coordinates of a block whose modes get a full covariance
 LINE_WORK = 1 << 21  # numbers computed along lines, where the graph gives no reason to expect modes
 SEARCH_WORK = 1 << 18  # and in one step from all starts, where blocks are too large for STARTS each
 MAX_AXES = 32
-FINE_PATH = np.append(0, np.geomspace(1e-4, 1, 95))  # even in the log, for a mode at any distance
+FINE_POINTS = (96, 768)  # on a line through a block of one or two coordinates, as its cost allows
 
 
 @dataclass
@@ -145,12 +145,15 @@ class _Search:
 
 def _tops(density: Density, blocks: Blocks, centre: Floats, reach: Floats, ends: Floats, thorough: bool) -> Floats:
     """Peaks along each block's axes, as far as `reach`, and on the way to `ends`."""
-    path = FINE_PATH if thorough and blocks.largest <= 2 else PATH
+    path = PATH
+    if thorough and blocks.largest <= 2:  # even in the log, for a mode at any distance
+        points = int(np.clip(SEARCH_WORK * blocks.count / density.work / blocks.largest**2, *FINE_POINTS))
+        path = np.append(0, np.geomspace(1e-4, 1, points))
     affordable = LINE_WORK // (2 * len(path) * density.work)
     count = min(blocks.largest, MAX_AXES, max(affordable, 2 * thorough, blocks.largest == 1))
     axes = (blocks.places == np.arange(count)[:, None]) * reach
     lines = np.vstack([centre + axes, centre - axes, ends[: 0 if blocks.largest == 1 else max(affordable, 1)]])
-    return line_tops(density, blocks, centre, lines, path, STARTS)
+    return line_tops(density, blocks, centre, lines, path, STARTS, any_peak=thorough)
 
 
 @quietly

@@ -70,11 +70,17 @@ def are_separated(density: Density, blocks: Blocks, start: Floats, ends: Floats)
 
 
 @quietly
-def line_tops(density: Density, blocks: Blocks, centre: Floats, ends: Floats, path: Floats, most: int) -> Floats:
-    """Each block's highest peaks beyond a valley, on the lines to `ends`. One that has fewer stays at the centre."""
+def line_tops(
+    density: Density, blocks: Blocks, centre: Floats, ends: Floats, path: Floats, most: int, any_peak: bool = False
+) -> Floats:
+    """Each block's highest peaks beyond a valley, on the lines to `ends`. One that has fewer stays at the centre.
+
+    With `any_peak`, no valley is needed: the centre may lie on a plateau, from which several peaks rise.
+    """
     heights = _heights(density, blocks, centre, ends, path)
     padded = np.pad(heights, ((1, 1), (0, 0), (0, 0)), constant_values=LOWEST)
-    is_top = (_rises(heights) > VALLEY) & (heights >= padded[:-2]) & (heights > padded[2:])
+    rises = heights - np.minimum.accumulate(heights) if any_peak else _rises(heights)
+    is_top = (rises > VALLEY) & (heights >= padded[:-2]) & (heights > padded[2:])
     scores = np.where(is_top, heights, -np.inf).reshape(-1, blocks.count)
     best = np.argsort(-scores, axis=0)[: min(most, is_top.sum(axis=(0, 1)).max())]
     place, line = np.divmod(best, len(ends))
