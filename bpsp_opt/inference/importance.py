@@ -16,6 +16,7 @@ RELIABLE_KHAT = 0.5
 PRIOR_DRAWS = 10  # the weight with which k-hat is pulled towards 0.5
 PILOT = 256  # draws, and as many again for each further component
 REFITS = 3
+MAX_REFITTED = 32  # coordinates of a block, beyond which a pilot is too small to improve on q
 HEAVY_TAILS = 4  # degrees of freedom, for a second try
 MOST_DRAWS = 1 << 15
 GOOD, USABLE, HOPELESS = 0.6, 0.1, 0.02  # effective draws per draw
@@ -85,11 +86,12 @@ def _weighted(density: Density, proposal: Proposal, n: int, rng: np.random.Gener
 
 def _adapted(density: Density, proposal: Proposal, n: int, rng: np.random.Generator) -> tuple[Proposal, float]:
     """Refitted to `n` of its own weighted draws, as in population Monte Carlo; and its least efficiency in a block."""
-    for refit in range(REFITS + 1):
+    refits = REFITS if proposal.blocks.largest <= MAX_REFITTED else 0
+    for refit in range(refits + 1):
         z, ratios = _weighted(density, proposal, n, rng)
         weights = np.nan_to_num(softmax(ratios, axis=0))
         sizes = effective_size(weights)
-        if sizes.min() > GOOD * n or sizes.min() < HOPELESS * n / proposal.used.max() or refit == REFITS:
+        if sizes.min() > GOOD * n or sizes.min() < HOPELESS * n / proposal.used.max() or refit == refits:
             break
         proposal = proposal.refitted(z, weights * sizes)
     return proposal, sizes.min() / n
@@ -128,6 +130,8 @@ def sample(density: Density, proposal: Proposal, rng: np.random.Generator) -> We
         n = min(max(ample, int(wanted / efficiency)), MOST_DRAWS, MAX_VALUES // density.dim)
         if efficiency > USABLE and n * efficiency > LEAST_SIZE and (found := _checked(density, proposal, n, rng)):
             return found
+        if proposal.blocks.largest > MAX_REFITTED:
+            break
         # Rare large weights come from a tail that the proposal does not cover.
         proposal, pilot = Proposal(proposal.blocks, proposal.components, HEAVY_TAILS), 8 * PILOT
     return None
