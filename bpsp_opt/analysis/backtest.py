@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpsp_opt import clock
 from bpsp_opt.analysis import baselines as usual
 from bpsp_opt.analysis.tasks import run_all
 from bpsp_opt.arrays import quietly
@@ -27,6 +28,7 @@ from bpsp_opt.program.samples import Average
 from bpsp_opt.scenarios import Scenarios
 from bpsp_opt.templates.demand import demand_model
 
+OUR_SHARE = 0.6  # of an origin's time: the baselines have nothing to fit
 OURS = "model"
 TOTALS = ("demand", "demand_by_period", "demand_by_series")
 Forecaster = Callable[[pd.DataFrame], Model | Posterior | Scenarios]
@@ -98,13 +100,14 @@ class _Plan:
 
     def __call__(self, task: tuple[pd.DataFrame, pd.DataFrame]) -> dict[str, tuple[Any, ...]]:
         past, future = task
-        results = {OURS: decide(self.problem, self._source(past), **self.options)}
+        with clock.share(OUR_SHARE if self.baselines else 1):
+            results = {OURS: decide(self.problem, self._source(past), **self.options)}
         for name, baseline in self.baselines.items():
             paths = baseline(past.to_numpy(), self.horizon, self.season)
             scenarios = self._scenarios(paths, future)
             scenarios.is_rough = True
-            shared = {key: self.options[key] for key in ("solver", "time_limit") if key in self.options}
-            results[name] = decide(self.problem, scenarios, **shared)
+            with clock.portion(len(self.baselines) + 1 - len(results)):
+                results[name] = decide(self.problem, scenarios, solver=self.options.get("solver"))
         happened = self._scenarios(np.nan_to_num(future.to_numpy())[None], future)
         job = Job(self.problem, happened)
         average, found = Average(job.sample(happened), np.ones(1)), {}
@@ -140,7 +143,8 @@ def backtest(
     `origins` are the first dates to be planned for, or how many of the latest to take, `horizon` apart.
     `model` turns a past into a Model, a Posterior or Scenarios, so any forecaster can be judged. By default it is
     `demand_model` with these `features`, `stockouts`, `prices` and `attributes`.
-    `actual` turns the horizon's rows into the uncertain values. Other `options` go to `solve`.
+    `actual` turns the horizon's rows into the uncertain values. Other `options` go to `solve`, but a
+    `time_limit` is for all the origins together.
     """
     kept, horizon = History(history), whole_number("horizon", horizon)
     table, season = kept.table, kept.season
@@ -161,8 +165,9 @@ def backtest(
     tasks = [(table.iloc[max(0, start - reach) : start], table.iloc[start : start + horizon]) for start in starts]
     known: dict[str, Any] = {"features": features, "stockouts": stockouts, "prices": prices, "attributes": attributes}
     model = model or partial(demand_model, horizon=horizon, **known)
-    plan = _Plan(problem, model, baselines, actual, horizon, season, {"method": method, **options})
-    answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))
+    with clock.limit(options.pop("time_limit", None)):
+        plan = _Plan(problem, model, baselines, actual, horizon, season, {"method": method, **options})
+        answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))
     done = {origin: found for origin, found in answers.items() if not isinstance(found, Exception)}
     values, service, decisions = (
         {origin: {n: each[k] for n, each in found.items()} for origin, found in done.items()} for k in range(3)

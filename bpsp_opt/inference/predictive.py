@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Array, Floats, chunks
 from bpsp_opt.errors import ModelError, listing
 from bpsp_opt.inference.beliefs import Belief
@@ -75,6 +76,8 @@ class Predictive:
             simulator = Simulator(targets, self.spans, known) if self.assigned else self.simulator
             parts = []
             for rows in chunks(draws, max(points.shape[1], repeats * simulator.largest), CHUNK):
+                if parts:
+                    clock.check()
                 own = slice(rows.start * repeats, rows.stop * repeats)
                 parts.append(simulator(latents(rows), points[own], repeats, {op: x[own] for op, x in known.items()}))
             scenarios = Scenarios(
