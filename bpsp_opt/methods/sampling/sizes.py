@@ -182,14 +182,19 @@ def _with_targets_met(sampler: Sampler, outcome: Outcome) -> Outcome:
     job = sampler.job
     for correction in range(1, MAX_CORRECTIONS + 1):
         targets = outcome.assessment.targets
-        if job.levels is None or (targets.is_met.all() and not targets.look_short) or clock.is_late():
+        if job.levels is None or (targets.is_met.all() and not targets.look_short):
             break
         job.levels.tighten(targets.shortfalls)
         found = Verified("time_limit")
-        with suppress(InfeasibleError, clock.OutOfTime), clock.share(SEARCH_SHARE):
-            found = job.decide(outcome.batch, outcome.x, outcome.guards)
-        if found.x is None:
+        try:
+            with suppress(clock.OutOfTime), clock.share(SEARCH_SHARE):
+                clock.check()
+                found = job.decide(outcome.batch, outcome.x, outcome.guards)
+        except InfeasibleError:
             break
+        if found.x is None:
+            is_cut_short = found.status == "time_limit" and not targets.is_met.all()
+            return replace(outcome, found=replace(outcome.found, status="time_limit")) if is_cut_short else outcome
         assessment = confirmed(sampler, found.x, outcome.batch, correction)
         found = replace(found, status="time_limit") if outcome.found.status == "time_limit" else found
         outcome = replace(outcome, found=found, assessment=assessment)
