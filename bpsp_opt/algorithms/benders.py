@@ -1,6 +1,7 @@
 """Benders decomposition (the L-shaped method), for general linear recourse."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import Descent
 from bpsp_opt.algorithms.benders_integers import IntegerSearch
 from bpsp_opt.algorithms.benders_master import Master
+from bpsp_opt.algorithms.benders_tree import Tree
 from bpsp_opt.algorithms.contract import SMALL, GaveUp, SampledProgram, Solution, WarmStart, obstacle_to_decomposing
 from bpsp_opt.algorithms.extensive import Extensive
 from bpsp_opt.arrays import Floats
@@ -36,6 +38,8 @@ class Benders:
             return "constraints that hold on average tie the scenarios together"
         if not sampled.program.form.is_linear:
             return "the program has squares, cones or nonlinear terms"
+        if _has_integer_recourse(sampled) and not _is_for_a_tree(sampled):
+            return "integer recourse needs every decision to be binary, and no other shared integer"
         if sampled.program.big_m_rows.any():
             return "its master problem cannot cut down a big M"
         return None
@@ -50,7 +54,10 @@ class Benders:
         return EVALUATIONS * program.evaluator.microseconds
 
     def solve(self, sampled: SampledProgram, effort: Effort, warm: WarmStart) -> Solution:
-        start, reach = warm.x, NEAR
+        whole, start, reach = sampled, warm.x, NEAR
+        if _is_for_a_tree(whole):  # it starts from the continuous relaxation, which needs no good guess
+            sampled = replace(whole, program=whole.program.with_continuous_recourse)
+            start, reach = whole.program.form.upper[: whole.program.form.decisions], FAR
         if start is None:
             rough, reach = self._rough(sampled, effort)
             if rough.ending in ("infeasible", "time_limit"):  # some of the scenarios are enough to show either
@@ -60,8 +67,11 @@ class Benders:
         typical = np.abs(start).sum() / max(1, np.count_nonzero(start)) or TYPICAL_SIZE
         master = Master(sampled, effort.gap, warm)
         with progress("Benders cuts") as step:
-            answer = self._search(sampled, effort, Descent(master, reach * max(typical, 1.0), step), start)
-        return Solution.of(sampled.program, answer)
+            answer = self._search(whole, effort, Descent(master, reach * max(typical, 1.0), step), start)
+        solution = Solution.of(sampled.program, answer)
+        if solution.ending == "stopped" and (effort.proves or solution.x is None):
+            raise GaveUp("it had no proof within its budget of work", solution)
+        return solution
 
     def _rough(self, sampled: SampledProgram, effort: Effort) -> tuple[Solution, float]:
         """The solution for fewer scenarios, and how far from it to look."""
@@ -75,6 +85,9 @@ class Benders:
         program, master = sampled.program, descent.master
         if (start := descent.feasible_start(x)) is None:
             return Answer("infeasible")
+        if _is_for_a_tree(sampled):
+            true_value = partial(_true_value, sampled) if _has_integer_recourse(sampled) else None
+            return Tree(descent, effort, true_value).run(start)
         if master.instance.integer.any():
             binaries = np.flatnonzero(program.form.binary[program.structure.shared_columns])
             return IntegerSearch(descent, binaries, effort, lambda: _for_a_few(sampled, effort, seed=1).x).run(start)
@@ -83,6 +96,21 @@ class Benders:
         except clock.OutOfTime:
             with clock.overtime(BOUNDING_SHARE):
                 return Answer("time_limit", descent.best, bound=master.propose(start, np.inf)[0].bound)
+
+
+def _has_integer_recourse(sampled: SampledProgram) -> bool:
+    return not sampled.program.structure.is_linear.all()
+
+
+def _is_for_a_tree(sampled: SampledProgram) -> bool:
+    """Whether the shared integers are just the decisions, and all of them binary."""
+    form, shared = sampled.program.form, sampled.program.structure.shared_columns
+    is_binary = form.decisions > 0 and form.binary[: form.decisions].all()
+    return bool(is_binary and not form.integer[shared[form.decisions :]].any())
+
+
+def _true_value(sampled: SampledProgram, x: Floats) -> float:
+    return sampled.value([sampled.program.evaluator.losses(x, average.sample).total for average in sampled.averages])
 
 
 def _few(sampled: SampledProgram) -> int:

@@ -17,7 +17,8 @@ from bpsp_opt.arrays import Floats, Ints
 from bpsp_opt.backends.answer import Answer, Effort, Ending
 
 NODES = 300  # of one master solve, unless a proof is required
-NARROWED_ROUNDS = 6
+SETTLING = 200  # times the gap will do, once a master solve has run out of nodes
+LAST_ROUNDS = 6
 ROUGH = 3e-3  # the relative gap to which a candidate is refined before it is compared
 TRIED = 3  # of the solutions that one master solve meets
 WHOLE = 1e-9
@@ -35,31 +36,35 @@ class IntegerSearch:
         self.best: Floats | None = None
         self.bound = -np.inf
         self.master.highs.set(mip_improving_solution_save=True)
-        if binaries.size and not effort.proves:
+        self.gap = effort.gap
+        if not effort.proves:
             self.master.highs.set(mip_max_nodes=NODES)
 
     def run(self, start: Floats) -> Answer:
         ending: Ending = "time_limit"
         with suppress(clock.OutOfTime):
             ending = self._search(start)
+        ending = "stopped" if ending == "converged" and self.gap > self.effort.gap else ending
         return Answer(ending, self.best, bound=self.bound)
 
     def _search(self, start: Floats) -> Ending:
         if np.abs(start - self.master.instance.rounded(start))[self.integers].max() < WHOLE:
             self._consider(start)
         self.bound = self.descent.descend(start, ROUGH).bound  # the relaxation's cuts are cheap, and mostly stay useful
-        ending = self._rounds(MAX_ROUNDS, is_narrowed=False)
+        ending = self._rounds(MAX_ROUNDS)
         if ending != "stopped":
             return ending
         if self.best is None or self.effort.proves:
             raise GaveUp("its master problem is too hard")
         own = self.binaries[self.binaries < self.master.decisions]
-        opinions = [x[own] for x in (self.best, start, self.second_opinion()) if x is not None]
-        agreed = own[np.ptp(np.rint(opinions), axis=0) == 0]
-        self.master.restrict(agreed, self.best[agreed], self.best[agreed])
-        return "time_limit" if self._rounds(NARROWED_ROUNDS, is_narrowed=True) == "time_limit" else "stopped"
+        if own.size:
+            opinions = [x[own] for x in (self.best, start, self.second_opinion()) if x is not None]
+            own = own[np.ptp(np.rint(opinions), axis=0) == 0]
+            self.master.restrict(own, self.best[own], self.best[own])
+        ending = self._rounds(LAST_ROUNDS, is_last=True, is_narrowed=bool(own.size))
+        return "time_limit" if ending == "time_limit" else "stopped"
 
-    def _rounds(self, most: int, is_narrowed: bool) -> Ending:
+    def _rounds(self, most: int, is_last: bool = False, is_narrowed: bool = False) -> Ending:
         master = self.master
         for _ in range(most):
             master.highs.set_integer(self.integers, True)
@@ -68,6 +73,9 @@ class IntegerSearch:
             answer, _ = master.propose(np.zeros(master.decisions), np.inf)
             if answer.ending == "unbounded" or (answer.ending == "infeasible" and self.best is not None):
                 raise GaveUp(f"its master problem is {answer.ending}")
+            if answer.ending == "stopped":  # the sample's own error is larger than what is left to gain
+                self.gap = SETTLING * self.effort.gap
+                master.highs.set(mip_rel_gap=self.gap / 2)
             self.bound = self.bound if is_narrowed else max(self.bound, answer.bound)
             if answer.z is None:
                 return answer.ending
@@ -78,14 +86,14 @@ class IntegerSearch:
                     self._consider(there)
             if self._is_within(answer.bound):
                 return "converged"
-            if answer.ending == "time_limit" or (answer.ending == "stopped" and not is_narrowed):
+            if answer.ending == "time_limit" or (answer.ending == "stopped" and not is_last):
                 return answer.ending
         return "stopped"
 
     def _is_within(self, bound: float) -> bool:
         if self.best is None:
             return False
-        return self.master.objective(self.best) - bound <= self.master.tolerance(self.best, self.effort.gap)
+        return self.master.objective(self.best) - bound <= self.master.tolerance(self.best, self.gap)
 
     def _consider(self, z: Floats) -> None:
         """Keep the best point with z's integers, if it is the best so far."""

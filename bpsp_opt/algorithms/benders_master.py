@@ -23,6 +23,8 @@ from bpsp_opt.reformulate.units import cost_unit, typical_cost
 MICROSECONDS_PER_CLUSTER = 400
 FEWEST_CLUSTERS, MOST_CLUSTERS = 24, 256  # over all blocks, and for each block
 INTEGER_CLUSTERS = 8  # for each block, where every decision is whole: branching pays for every row
+TREE_CLUSTERS = 16  # over all blocks, where every decision is binary
+IDLE_SOLVES = 200  # of a tree's master, after which an unused cut is dropped
 FEASIBILITY_CUTS = 16  # from the worst scenarios, in each round
 KEPT_BYTES = 1 << 30  # of bases, from one round to the next
 NEGLIGIBLE = 1e-9  # a coefficient, a violation or a reduced cost, in the master's units
@@ -70,6 +72,9 @@ class Master:
         relaxed = replace(self.instance.relaxed(), cost=self.instance.cost / self._cost_unit)
         self.highs = Highs(relaxed, mip_rel_gap=gap / 2)
 
+        self._solves = 0
+        self._last_used: Ints = np.zeros(0, dtype=int)
+
         keys = dict.fromkeys((part.block, part.sample) for part in self._parts)
         fits = sum(block.basis_bytes * len(sample) for block, sample in keys) < KEPT_BYTES
         self._bases = warm.bases = {key: warm.bases.get(key, KeptBases()) for key in keys} if fits else {}
@@ -86,14 +91,29 @@ class Master:
         self.lower[columns], self.upper[columns] = lower, upper
         self.highs.set_bounds(columns, lower, upper)
 
+    def solve(self) -> Answer:
+        answer = self.highs.solve()
+        return replace(answer, bound=answer.bound * self._cost_unit + self.instance.offset)
+
+    def age_cuts(self, answer: Answer) -> None:
+        """Drop the cuts that no solve has used for a while. In a tree, they would slow every node."""
+        assert answer.duals is not None
+        self._solves += 1
+        self._last_used = np.append(self._last_used, np.full(len(answer.duals) - len(self._last_used), self._solves))
+        self._last_used[answer.duals != 0] = self._solves
+        if self._solves % IDLE_SOLVES == 0:
+            is_idle = self._last_used <= self._solves - IDLE_SOLVES
+            is_idle[: len(self.instance.rhs)] = False
+            self.highs.model.deleteRows(int(is_idle.sum()), np.flatnonzero(is_idle).astype(np.int32))
+            self._last_used = self._last_used[~is_idle]
+
     def propose(self, centre: Floats, radius: float) -> tuple[Answer, bool]:
         """The master's solution within a box around the decision, and whether the box held it back."""
         own = np.arange(self.decisions)
         lower, upper = self.lower[own], self.upper[own]
         low, high = np.clip(centre[own] - radius, lower, upper), np.clip(centre[own] + radius, lower, upper)
         self.highs.set_bounds(own, low, high)
-        answer = self.highs.solve()
-        answer = replace(answer, bound=answer.bound * self._cost_unit + self.instance.offset)
+        answer = self.solve()
         if answer.duals is None:
             return answer, False
         pull = np.array(self.highs.model.getSolution().col_dual[: self.decisions])
@@ -149,6 +169,8 @@ class Master:
 
 def _cluster_count(sampled: SampledProgram, block: LinearRecourse, scenarios: int) -> int:
     form, blocks = sampled.program.form, len(sampled.program.evaluator.with_duals)
+    if form.binary[: form.decisions].all():
+        return max(1, TREE_CLUSTERS // blocks)
     if form.integer.any():
         return INTEGER_CLUSTERS if form.integer[: form.decisions].all() else 1
     wanted = scenarios * block.microseconds / MICROSECONDS_PER_CLUSTER

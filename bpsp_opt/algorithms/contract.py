@@ -113,8 +113,6 @@ def obstacle_to_decomposing(sampled: SampledProgram) -> str | None:
         return "no recourse depends on the scenario"
     if not program.backend.runs_on_highs:
         return "it runs on HiGHS, and another `solver` was asked for"
-    if not program.structure.is_linear.all():
-        return "some recourse is integer, conic or nonlinear"
     if (program.big_m_rows & (program.structure.row_block >= 0)).any():
         return "the recourse has a big M, which only the extensive form can cut down"
     return None

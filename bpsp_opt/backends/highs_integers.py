@@ -14,6 +14,7 @@ from bpsp_opt.program.instance import Instance
 MANY_INTEGERS = 100
 ACCEPTABLE = 10  # times the gap, for many integers: the last digit of a knapsack takes minutes
 PATIENT_NODES = 200  # after these, a search that need not prove settles for a wider gap
+LONGEST_NODES = 2000  # and after these, for the best that it has
 SETTLING = 100  # times the gap
 SPARE = 24  # whole values of the relaxation that stay free, to take up what rounding the others leaves over
 WHOLE = 1e-7  # the distance from an integer at which a relaxed value is taken as whole
@@ -56,7 +57,8 @@ def _without_proof(search: Highs, instance: Instance, gap: float) -> Answer:
         return answer
     if answer.z is not None and (instance.is_coupled or search.model.getInfo().mip_gap <= SETTLING * gap):
         return answer
-    search.set(mip_max_nodes=np.iinfo(np.int32).max, mip_rel_gap=SETTLING * gap)
+    nodes = np.iinfo(np.int32).max if answer.z is None else LONGEST_NODES
+    search.set(mip_max_nodes=nodes, mip_rel_gap=SETTLING * gap)
     longer = search.solve()
     ending = "stopped" if longer.ending == "converged" else longer.ending
     return Answer(ending, answer.z if longer.z is None else longer.z, bound=max(answer.bound, longer.bound))

@@ -74,6 +74,14 @@ class Program:
         return Program(self.original.relaxed(), self.typical, self.backend, (self.form.relaxed(), self.units))
 
     @cached_property
+    def with_continuous_recourse(self) -> "Program":
+        """In the same units."""
+        integer = self.form.integer & (self.structure.column_block < 0)
+        if np.array_equal(integer, self.form.integer):
+            return self
+        return Program(self.original, self.typical, self.backend, (replace(self.form, integer=integer), self.units))
+
+    @cached_property
     def with_milder_penalties(self) -> "Program | None":
         """A relaxation in the same units, if there are penalties that dwarf the other costs."""
         form = with_milder_penalties(self.form, self.typical)
