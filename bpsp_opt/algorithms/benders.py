@@ -24,6 +24,7 @@ THINNING = 8  # a large sample starts from the solution for this fraction of it
 START_GAP, THINNED_GAP = 2e-3, 1e-4  # to which the extensive form, or a thinned sample, is solved for a start
 # The first radius of the trust region, as a share of a typical decision: after a good start, and a rough one.
 NEAR, FAR = 0.02, 0.1
+TREE_BINARIES = 30  # with more, the search needs a solver's own cuts and heuristics
 BOUNDING_SHARE = 0.2  # of the overtime may go to a bound, once time is up
 
 
@@ -39,7 +40,7 @@ class Benders:
         if not sampled.program.form.is_linear:
             return "the program has squares, cones or nonlinear terms"
         if _has_integer_recourse(sampled) and not _is_for_a_tree(sampled):
-            return "integer recourse needs every decision to be binary, and no other shared integer"
+            return f"integer recourse needs at most {TREE_BINARIES} decisions, all binary, and no other shared integer"
         if sampled.program.big_m_rows.any():
             return "its master problem cannot cut down a big M"
         return None
@@ -103,9 +104,9 @@ def _has_integer_recourse(sampled: SampledProgram) -> bool:
 
 
 def _is_for_a_tree(sampled: SampledProgram) -> bool:
-    """Whether the shared integers are just the decisions, and all of them binary."""
+    """Whether the shared integers are just the decisions, and those are a few binaries."""
     form, shared = sampled.program.form, sampled.program.structure.shared_columns
-    is_binary = form.decisions > 0 and form.binary[: form.decisions].all()
+    is_binary = 0 < form.decisions <= TREE_BINARIES and form.binary[: form.decisions].all()
     return bool(is_binary and not form.integer[shared[form.decisions :]].any())
 
 

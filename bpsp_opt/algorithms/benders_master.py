@@ -23,7 +23,6 @@ from bpsp_opt.reformulate.units import cost_unit, typical_cost
 MICROSECONDS_PER_CLUSTER = 400
 FEWEST_CLUSTERS, MOST_CLUSTERS = 24, 256  # over all blocks, and for each block
 INTEGER_CLUSTERS = 8  # for each block, where every decision is whole: branching pays for every row
-TREE_CLUSTERS = 16  # over all blocks, where every decision is binary
 IDLE_SOLVES = 200  # of a tree's master, after which an unused cut is dropped
 FEASIBILITY_CUTS = 16  # from the worst scenarios, in each round
 KEPT_BYTES = 1 << 30  # of bases, from one round to the next
@@ -169,8 +168,6 @@ class Master:
 
 def _cluster_count(sampled: SampledProgram, block: LinearRecourse, scenarios: int) -> int:
     form, blocks = sampled.program.form, len(sampled.program.evaluator.with_duals)
-    if form.binary[: form.decisions].all():
-        return max(1, TREE_CLUSTERS // blocks)
     if form.integer.any():
         return INTEGER_CLUSTERS if form.integer[: form.decisions].all() else 1
     wanted = scenarios * block.microseconds / MICROSECONDS_PER_CLUSTER

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import cpu_count
 
 import highspy
 import numpy as np
@@ -13,6 +12,7 @@ from scipy import sparse
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Sparse, chunks
 from bpsp_opt.backends.highs import Highs
+from bpsp_opt.cores import usable_cores
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import Instance, row_bounds
 from bpsp_opt.recourse.simplex import Bases, BatchSimplex
@@ -91,7 +91,7 @@ class LinearRecourse:
         if (left := np.flatnonzero(np.isnan(solves.values))).size:
             bases = None if kept is None or self.is_batched else kept.single
             lanes = np.array_split(left, LANES if len(left) >= LEAST_PER_LANE * LANES else 1)
-            with ThreadPoolExecutor(min(len(lanes), cpu_count() or 1)) as pool:  # HiGHS releases the GIL
+            with ThreadPoolExecutor(min(len(lanes), usable_cores())) as pool:  # HiGHS releases the GIL
                 # Each thread gets a copy of the context, which holds the deadline.
                 for task in [pool.submit(copy_context().run, self._one_by_one, solves, own, bases) for own in lanes]:
                     task.result()
