@@ -1,14 +1,9 @@
 """From a short history and a Pyomo or CVXPY model to a Bayesian decision."""
 
-from bpsp_opt.analysis import plots
-from bpsp_opt.analysis.backtest import backtest
-from bpsp_opt.analysis.evaluate import Evaluation, evaluate
-from bpsp_opt.analysis.gaps import optimality_gap
-from bpsp_opt.analysis.information import value_of_information
-from bpsp_opt.analysis.scenario_analysis import compare, sweep
-from bpsp_opt.analysis.study import study
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
-from bpsp_opt.history import tidy_history
 from bpsp_opt.inference import prior as _prior  # noqa: F401  (it gives Model.prior its body)
 from bpsp_opt.inference.fit import fit
 from bpsp_opt.inference.posterior import Posterior, load
@@ -46,10 +41,50 @@ from bpsp_opt.risk.cvar import CVaR
 from bpsp_opt.risk.entropic import Entropic
 from bpsp_opt.risk.robust import Robust
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.templates import demand, queues
-from bpsp_opt.templates.arrivals import arrival_model
-from bpsp_opt.templates.demand import demand_model
-from bpsp_opt.templates.sieve import sieve
+
+if TYPE_CHECKING:
+    from bpsp_opt.analysis import plots
+    from bpsp_opt.analysis.backtest import backtest
+    from bpsp_opt.analysis.evaluate import Evaluation, evaluate
+    from bpsp_opt.analysis.gaps import optimality_gap
+    from bpsp_opt.analysis.information import value_of_information
+    from bpsp_opt.analysis.scenario_analysis import compare, sweep
+    from bpsp_opt.analysis.study import study
+    from bpsp_opt.history import tidy_history
+    from bpsp_opt.templates import demand, queues
+    from bpsp_opt.templates.arrivals import arrival_model
+    from bpsp_opt.templates.demand import demand_model
+    from bpsp_opt.templates.sieve import sieve
+
+# These are imported at their first use, since importing takes half the time of a small job.
+_MODULES = {"demand": "templates.demand", "plots": "analysis.plots", "queues": "templates.queues"}
+_HOMES = {
+    "Evaluation": "analysis.evaluate",
+    "arrival_model": "templates.arrivals",
+    "backtest": "analysis.backtest",
+    "compare": "analysis.scenario_analysis",
+    "demand_model": "templates.demand",
+    "evaluate": "analysis.evaluate",
+    "optimality_gap": "analysis.gaps",
+    "sieve": "templates.sieve",
+    "study": "analysis.study",
+    "sweep": "analysis.scenario_analysis",
+    "tidy_history": "history",
+    "value_of_information": "analysis.information",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"bpsp_opt.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"bpsp_opt.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'bpsp_opt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "LCVB",
