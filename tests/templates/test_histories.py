@@ -240,3 +240,48 @@ def test_one_early_closing_is_no_drop_in_calls():
     calls = counts(np.full((30, 10), 100))
     calls.iloc[-1, 4:] = 0
     assert quantile(bp.arrival_model(calls), "arrivals") == pytest.approx(108, rel=0.1)
+
+
+@pytest.mark.parametrize(("frequency", "periods", "ahead"), [("D", 730, 28), ("D", 900, 28), ("MS", 24, 1)])
+@pytest.mark.parametrize(("months", "end"), [([6, 7, 8], "05-31"), ([11, 12], "10-31"), (range(4, 10), "03-31")])
+def test_a_season_opens_on_its_day_after_two_years(frequency, periods, ahead, months, end):
+    dates = pd.date_range(end=f"2025-{end}", periods=periods, freq=frequency)
+    mean = steady(periods, (50, 40, 60))
+    mean[:, 0] *= dates.month.isin(months)
+    found = quantile(bp.demand_model(counts(mean, frequency, dates[0]), ahead), level=0.3)
+    assert found[0] == pytest.approx(50 * ahead, rel=0.3)
+
+
+def test_a_season_that_opens_early_goes_on():
+    dates = pd.date_range(end="2025-05-16", periods=1200)
+    sales = counts(50 * (dates.month.isin([6, 7, 8]) | (dates > "2025-05-12")), "D", dates[0])
+    assert quantile(bp.demand_model(sales, 14), level=0.5) == pytest.approx(700, rel=0.2)
+
+
+def test_one_long_gap_is_no_off_season():
+    mean = steady(70)
+    mean[19:30, 0] = 0
+    assert quantile(bp.demand_model(counts(mean, "7D"), 12), level=0.5)[0] == pytest.approx(240, rel=0.2)
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.15])
+def test_slow_series_with_a_busy_saturday(rate):
+    mean = np.outer(np.resize([1, 1, 1, 1, 1, 5, 1], 208), [rate] * 100)
+    found = bp.fit(bp.demand_model(counts(mean), 2)).scenarios(512)["demand_by_period"].mean(axis=0) / rate
+    assert found.mean(axis=1) == pytest.approx([5, 1], rel=0.2)
+    assert np.quantile(found[0], 0.1) > 2.8
+
+
+def test_a_switch_by_series_that_says_what_is_on_sale():
+    is_on = np.random.default_rng(SEED).random((200, 3)) > 0.15
+    is_on[-6:-1, 1], is_on[-1] = False, [False, True, True]
+    sales = counts(steady(200) * is_on)
+    model = bp.demand_model(sales[:-1], features={"listed": pd.DataFrame(is_on, sales.index)})
+    assert quantile(model, level=0.5) == pytest.approx([0, 40, 60], rel=0.2)
+
+
+@pytest.mark.parametrize(("mean", "stock", "unit"), [(2, 1, 1), (5, 3, 1), (20, 15, 1), (100, 88, 1), (100, 88, 0.3)])
+def test_demand_behind_sales_that_nearly_always_sell_out(mean, stock, unit):
+    demand = counts(steady(120, [mean] * 30))
+    model = bp.demand_model(demand.clip(upper=stock) * unit, stockouts=demand >= stock)
+    assert bp.fit(model).scenarios(256)["demand"].mean() == pytest.approx(mean * unit, rel=0.1)

@@ -55,12 +55,14 @@ def test_the_level_is_a_kalman_filter():
     assert variance == pytest.approx(joint[-1, -1] - gains @ joint[-1, :-1])
 
 
-@pytest.mark.parametrize(("least", "variance"), [(0.3, 2.0), (1.1, 0.05), (2.5, 0.2)])
-def test_a_stock_out_is_a_truncated_gamma(least, variance):
-    gamma = stats.gamma(1 / variance, scale=variance)
-    mean, square = (gamma.expect(lambda x, k=k: x**k, lb=least, conditional=True) for k in (1, 2))
-    found = _beyond(np.array([least]), np.array([variance]))
-    np.testing.assert_allclose(np.ravel(found), [gamma.sf(least), mean, min(square - mean**2, variance)], rtol=1e-6)
+@pytest.mark.parametrize(("least", "mean", "shape"), [(1, 0.7, 70.0), (7, 5, 3.0), (110, 100, 20.0), (3, 10, 0.5)])
+def test_a_stock_out_is_a_truncated_negative_binomial(least, mean, shape):
+    exact, values = stats.nbinom(shape, shape / (shape + mean)), np.arange(least, 2000)
+    chances = exact.pmf(values)
+    beyond = np.average(values, weights=chances)
+    left = np.average((values - beyond) ** 2, weights=chances) / exact.var()
+    found = _beyond(*np.array([[least], [mean], [shape]]))
+    np.testing.assert_allclose(np.ravel(found), [chances.sum(), beyond, min(left, 1)], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ or a second value at a new level. The trackers learn from it as far as it was or
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaincc, gammaln
+from scipy.special import betainc, gammaln
 
 from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.templates.demand.regression import Misses
@@ -17,7 +17,6 @@ from bpsp_opt.templates.demand.trackers import TINY, Levels, Pauses, Scatter, no
 LARGEST_SCALE = 0.5  # of drifts and swings, as a relative variance
 OUTLIER_SQUARE = 9.0  # an outlier raises the noise as an error of three sds would
 KURTOSIS = 1.5  # half the excess kurtosis per unit of relative variance: between a Poisson's and a gamma's
-EDGE_DAYS = 35  # how much earlier than usual a season may end
 
 
 @dataclass
@@ -40,14 +39,12 @@ def _probability(value: Floats, mean: Floats, shape: Floats) -> Floats:
     return np.exp(coefficient - value * np.log1p(shape / mean) - shape * np.log1p(mean / shape))
 
 
-def _beyond(least: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
-    """The chance that a gamma of mean 1 is at least `least`, and then its mean and its variance."""
-    shape = 1 / variance
-    chance = gammaincc(shape, shape * least)
-    excess = np.exp(shape * np.log(shape * least) - shape * least - gammaln(shape + 1)) / chance
-    mean = np.where(chance > TINY, 1 + excess, least)
-    spread = np.where(chance > TINY, variance + excess * (least + variance - mean), 0)
-    return chance, mean, np.clip(spread, 0, variance)
+def _beyond(least: Floats, mean: Floats, shape: Floats) -> tuple[Floats, Floats, Floats]:
+    """The chance that a negative binomial is at least `least`; then its mean, and the share of its variance left."""
+    chance, variance = betainc(least, shape, mean / (mean + shape)), mean * (1 + mean / shape)
+    excess = _probability(least, mean, shape) * least * (1 + mean / shape) / chance
+    left = 1 + excess * (least - mean - excess + mean / shape) / variance
+    return chance, np.where(chance > TINY, mean + excess, least), np.where(chance > TINY, left, 0).clip(0, 1)
 
 
 def _for_effects(error: Floats, variance: Floats, ordinary: Floats, unknown: Floats) -> tuple[Floats, Floats]:
@@ -81,8 +78,6 @@ class Filter:
         found = np.empty((7, *sales.values.shape))
         for t, row in enumerate(sales.values):
             found[:, t] = self.observe(row, sales.censored[t], factors[t])
-            # A few zeros before an off season were its early start, and say nothing of the next season.
-            self.pauses.chance[sales.off_season[t] & ((self.pauses.length - 1) * sales.days < EDGE_DAYS)] = 0
         return Errors(found[0], found[1], found[2], Misses(*found[3:]))
 
     def observe(self, row: Floats, censored: Mask, factor: Floats) -> tuple[Floats, ...]:
@@ -96,10 +91,9 @@ class Filter:
         wild = (mean + 1) / (mean + value + 1) ** 2  # a density with no scale but the mean
         unknown = np.zeros(len(row))  # the share of the variance that a stock-out leaves open
         if censored.any():
-            least = (value[censored] - 0.5).clip(TINY) / mean[censored]
-            likelihood[censored], ratio, spread = _beyond(least, variance[censored])
-            value[censored], wild[censored] = ratio * mean[censored], 1 / (1 + least)
-            unknown[censored] = spread / variance[censored]
+            wild[censored] = (mean / (mean + value))[censored]
+            beyond = _beyond(value[censored], mean[censored], shape[censored])
+            likelihood[censored], value[censored], unknown[censored] = beyond
 
         lull = self.pauses.forecast()
         selling = self.pauses.update(seen, sold, np.where(self.pauses.has_sold, likelihood, self.early_zero) + TINY)

@@ -14,7 +14,8 @@ from bpsp_opt.templates.demand.sales import Sales, without_extremes
 from bpsp_opt.templates.demand.siblings import Grouping, pooled
 from bpsp_opt.templates.demand.trackers import Hazards, Levels, Pauses, Scatter
 
-PASSES = 2  # more made no forecast better
+MOST_PASSES = 6
+SETTLED = 0.1  # a step in the effects on the log scale, as a root mean square, that leaves little for the next
 
 
 @dataclass
@@ -34,22 +35,28 @@ def learn(sales: Sales, terms: list[Term], level: Level, noise: Noise, lulls: Lu
         starts.fit_on_logs(regression, sales.values)
     tame = without_extremes(sales.values / np.exp(regression.effect()[: sales.periods]))
     tame[~sales.launched] = np.nan
+    tame, widening = starts.uncensored(tame, sales.censored)
     start, variance, typical = starts.levels(tame, sales)
-    ratio = starts.ratios(tame, typical)
+    ratio: Floats = starts.ratios(tame, typical) * widening
     hazards = Hazards(lulls.start, np.ones(len(trackers.RUN_EDGES) + 1))
     prior = default = trackers.default_prior(level)
 
-    for remaining in reversed(range(PASSES)):
+    step = np.inf
+    for remaining in reversed(range(MOST_PASSES)):
         optimism = regression.optimism() if terms else np.ones(count)
         levels = Levels(level, start, variance, prior)
         state = Filter(levels, Scatter(noise, ratio, typical, optimism), Pauses(lulls, hazards, count))
-        errors = state.run(sales, np.exp(regression.effect()[: sales.periods]))
+        effect = regression.effect()[: sales.periods]
+        errors = state.run(sales, np.exp(effect))
 
         scatter, hazards = state.scatter, state.pauses.learnt()
         ratio, ratio_variance = _pooled_ratios(scatter, sales.groupings)
         prior = levels.learnt_prior(default)
-        if terms and remaining:
+        if step < SETTLED or not remaining:
+            break
+        if terms:
             regression.improve(errors.misses, level.persistence)
+        step = np.sqrt(np.mean((regression.effect()[: sales.periods] - effect) ** 2))
 
     levels.prior, scatter.usual, state.pauses.hazards = prior, ratio, hazards
     levels.weigh()

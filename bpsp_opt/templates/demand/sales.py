@@ -12,12 +12,15 @@ from bpsp_opt.errors import DataError
 from bpsp_opt.history import History
 from bpsp_opt.tables import refuse_cells
 from bpsp_opt.templates import closures
+from bpsp_opt.templates.demand.off_seasons import off_season
 from bpsp_opt.templates.demand.siblings import groupings
 
 MAX_PERIODS = 1500  # four years of days; older ones cost time and tell little
 FINE_UNIT = 1e-6  # of the smallest series' mean sale: quantities that are not counts are counted in these
-SLOW_DOUBT = 8.0  # further log odds against an off season in sales of one unit, which may recur by chance
 PACK_NATS = 2.0  # how unlikely by chance a common factor must be, to count as a pack
+Judge = Callable[
+    [Floats, Any], tuple[Mask, Floats]
+]  # the cells that were shut, and the horizon's chances of being open
 
 
 class Sales:
@@ -87,34 +90,25 @@ class Sales:
     def _set_openings(self) -> None:
         """Take out the zeros that the calendar explains, and note each period's chance of being open."""
         self.chance_open = np.ones((self.horizon, len(self.series)))
-        self.off_season = np.zeros(self.values.shape, dtype=bool)
         is_daily = self.middles is not None and self.days == 1
         if is_daily:
-            self._shut(self.middles.day_of_week.to_numpy(), closures.shut_weekdays)
+            self._shut(self.middles.day_of_week.to_numpy(), _shut_weekdays)
         for values in map(np.nan_to_num, self.features.values()):
-            if values.shape[1] == 1 and np.isin(values, (0, 1)).all():
-                self._shut(values[:, 0].astype(int), _shut_cells)
+            if np.isin(values, (0, 1)).all():
+                is_shared = bool((values == values[:, :1]).all())
+                self._shut(values[:, 0 if is_shared else slice(None)].astype(int), _shut_cells, whole=is_shared)
         if self.years > 1:
-            weeks_or_months = (self.middles.day_of_year.to_numpy() - 1) * round(YEAR / max(self.days, 7)) // 366
-            self.off_season = self._shut(weeks_or_months, self._off_season)
+            self._shut(self.middles, lambda values, middles: off_season(values, middles, self.days, self.are_counts))
         if self.years > 1 and is_daily:
             self._shut((self.middles.month * 31 + self.middles.day).to_numpy(), _shut_cells, by_series=False)
         self.values[closures.closed_periods(self.values)] = np.nan
 
-    def _off_season(self, values: Floats, phases: Ints) -> tuple[Mask, Floats]:
-        sale = np.nansum(values, axis=0) / np.sum(values > 0, axis=0)
-        doubt = closures.DOUBT + self.are_counts * SLOW_DOUBT / np.sqrt(sale)
-        return _shut_cells(values, phases, doubt=doubt, merged=True)
-
-    def _shut(self, phases: Ints, judge: Callable[[Floats, Ints], tuple[Mask, Floats]], by_series: bool = True) -> Mask:
+    def _shut(self, phases: Any, judge: Judge, whole: bool = True, by_series: bool = True) -> None:
         """The whole table is judged first: a slow series alone cannot tell a closed day from a quiet one."""
-        is_shut = np.zeros(self.values.shape, dtype=bool)
-        for is_whole in (True, False) if by_series and len(self.series) > 1 else (True,):
+        for is_whole in [True] * whole + [False] * (by_series and len(self.series) > 1):
             cells, chance = judge(closures.totals(self.values) if is_whole else self.values, phases)
-            is_shut |= cells
-            self.values[is_shut & (self.values == 0)] = np.nan
-            self.chance_open *= chance[phases[self.periods :]]
-        return is_shut
+            self.values[cells & (self.values == 0)] = np.nan
+            self.chance_open *= chance
 
     def _set_units(self) -> None:
         selling, amounts = np.sum(self.values > 0, axis=0), np.nan_to_num(self.values)
@@ -135,9 +129,15 @@ def without_extremes(values: Floats, share: float = 0.1, factor: float = 5.0) ->
     return np.minimum(values, factor * np.take_along_axis(ordered, -1 - above[None], axis=0))
 
 
-def _shut_cells(values: Floats, phases: Ints, **options: Any) -> tuple[Mask, Floats]:
-    is_shut, chance = closures.shut_phases(values, phases, **options)
-    return is_shut[phases[: len(values)]], chance
+def _shut_cells(values: Floats, phases: Ints) -> tuple[Mask, Floats]:
+    is_shut, chance = closures.shut_phases(values, phases)
+    past, ahead = np.split(phases.reshape(len(phases), -1), [len(values)])
+    return np.take_along_axis(is_shut, past, axis=0), np.take_along_axis(chance, ahead, axis=0)
+
+
+def _shut_weekdays(values: Floats, weekdays: Ints) -> tuple[Mask, Floats]:
+    cells, chance = closures.shut_weekdays(values, weekdays)
+    return cells, chance[weekdays[len(values) :]]
 
 
 def _labels(kept: History) -> tuple[pd.Index, pd.Index]:

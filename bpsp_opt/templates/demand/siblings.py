@@ -122,7 +122,7 @@ class Hierarchy:
             self._kept = self.own_covariance / own[:, None, :]  # the share of its centre that a series keeps
             # With its own part summed out, a series is evidence about its centre.
             weight = np.swapaxes(self._kept, 1, 2) @ information
-            pull = _times(self.own_covariance, score) / own - _times(weight, self.centres)
+            pull: Floats = _times(self.own_covariance, score) / own - _times(weight, self.centres)
             for k in [*range(len(self.layers))] * min(len(self.layers), 2):
                 pull = self._update_layer(k, weight, pull)
             self.values = self.centres + own * pull

@@ -1,8 +1,9 @@
 """Starting values for the filter. It doubts what surprises it, so it must begin near a large effect to find it."""
 
 import numpy as np
+from scipy.special import log_ndtr
 
-from bpsp_opt.arrays import Floats
+from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.templates.demand.regression import Misses, Regression
 from bpsp_opt.templates.demand.sales import Sales, without_extremes
 from bpsp_opt.templates.demand.siblings import pooled
@@ -10,6 +11,8 @@ from bpsp_opt.templates.demand.siblings import pooled
 LARGEST_LOG_VARIANCE = 2.25  # beyond this, a lognormal's mean rests on draws that no sample holds
 GAIN = 0.15  # slow, so that the level leaves the seasons to the effects
 TYPICAL_CV, STEADY_CV = 0.3, 0.1  # of a usual series, and of a steady one
+NEWTON_STEPS = 10
+HIDDEN_SDS = 2.0  # the prior sd of how far demand lies above sales that always sell out, in its own sds
 FREE, LOOSE = 10.0, 3.0  # times the prior variances of a series' own effects, in the first and the second fit
 
 
@@ -36,6 +39,38 @@ def fit_on_logs(regression: Regression, values: Floats) -> None:
         unexplained = np.maximum(variance / (counting + STEADY_CV**2), 1)
         regression.hierarchy.oddness[:] = FREE * unexplained[:, None] if is_free else LOOSE
         regression.improve(Misses(errors, weight, gain, gain), persistence=1.0, sweeps=1 if is_free else 4)
+
+
+def uncensored(values: Floats, censored: Mask) -> tuple[Floats, Floats]:
+    """Each stock-out at the demand expected behind it, and the factor by which that understates a series' variance.
+
+    The filter alone would need dozens of passes to climb from capped sales. This is a Tobit fit to the square roots.
+    """
+    censored, widening = censored & ~np.isnan(values), np.ones(values.shape[1])
+    if not (some := censored.any(axis=0)).any():
+        return values, widening
+    censored = censored[:, some]
+    roots = np.sqrt(values[:, some] + 0.5 * ~censored)  # a count of at least n is anything that rounds to that
+    is_exact, centre = ~np.isnan(roots) & ~censored, np.nanmean(roots, axis=0)
+    scale = np.sqrt(np.nanvar(roots, axis=0) + (1 + (STEADY_CV * centre) ** 2) / 4)
+    y, count = np.nan_to_num((roots - centre) / scale), is_exact.sum(axis=0) + 1  # one more error, of size `scale`
+    # In Olsen's parameters, mean / sd and 1 / sd, the log likelihood is concave.
+    shift, sharpness = np.zeros(len(centre)), np.ones(len(centre))
+    for _ in range(NEWTON_STEPS):
+        z = sharpness * y - shift
+        score = np.where(censored, np.exp(-(z**2) / 2 - log_ndtr(-z)) / np.sqrt(2 * np.pi), z * is_exact)
+        weight = np.where(censored, score * (score - z), is_exact)
+        slope = score.sum(axis=0) - shift / HIDDEN_SDS**2, count / sharpness - sharpness - np.sum(score * y, axis=0)
+        a, b = weight.sum(axis=0) + 1 / HIDDEN_SDS**2, np.sum(weight * y, axis=0)
+        c = np.sum(weight * y**2, axis=0) + count / sharpness**2 + 1
+        shift = shift + (c * slope[0] + b * slope[1]) / (a * c - b**2)
+        sharpness = np.maximum(sharpness + (b * slope[0] + a * slope[1]) / (a * c - b**2), sharpness / 2)
+    filled = np.where(censored, centre + scale * (shift + score) / sharpness, roots)
+    hidden = np.sum(censored * (1 - weight), axis=0) * (scale / sharpness) ** 2
+    widening[some] += hidden / (np.nanvar(filled, axis=0) * np.sum(~np.isnan(roots), axis=0) + (scale / sharpness) ** 2)
+    values = values.copy()
+    values[:, some] = np.maximum(filled**2 - 0.5, values[:, some])
+    return values, widening
 
 
 def levels(values: Floats, sales: Sales) -> tuple[Floats, Floats, Floats]:
