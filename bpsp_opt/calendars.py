@@ -13,6 +13,7 @@ DAY = pd.Timedelta(days=1)
 FISCAL_WEEKS = ((13,), (4,), (4, 4, 5), (4, 5, 4), (5, 4, 4))
 MOSTLY = 0.75  # the share of rows that must fit a pattern: the rest are holidays and 53rd weeks
 DAYS_OF_MONTH = ((1, 16), (1, 15), (15, 31), (1, 11, 21), (10, 20, 31))  # 31 is a month's last day
+SLIP = 3  # days by which a weekend or a holiday may move a stamp
 
 
 class Calendar:
@@ -99,11 +100,20 @@ class Marked(Calendar):
 
 class PartsOfMonths(Marked):
     def __init__(self, days_of_month: tuple[int, ...]) -> None:
-        super().__init__(MONTH / len(days_of_month), stamps_ends=31 in days_of_month)
+        stamps_ends = True if days_of_month[-1] >= 30 else False if days_of_month[0] == 1 else None
+        super().__init__(MONTH / len(days_of_month), stamps_ends)
         self.days_of_month = days_of_month
 
+    def snapped(self, dates: pd.Index) -> pd.Index:
+        found = dates.normalize()
+        for slip in sorted(range(-SLIP, SLIP + 1), key=abs, reverse=True):  # the nearest stamp comes last
+            moved = dates.normalize() + slip * DAY
+            found = found.where(~self.marks(moved), moved)
+        return found
+
     def marks(self, dates: pd.DatetimeIndex) -> np.ndarray:
-        return np.isin(np.where(dates.is_month_end, 31, dates.day), self.days_of_month)
+        is_cut_short = dates.is_month_end & (dates.day < self.days_of_month[-1]) & (self.days_of_month[-1] >= 30)
+        return np.isin(dates.day, self.days_of_month) | is_cut_short
 
 
 class WeeksOfYears(Marked):
@@ -156,7 +166,7 @@ def read_calendar(dates: pd.Index, owner: str, sparse: bool = False) -> Calendar
         return Days()
     if gaps.min() == 0:
         raise DataError(f"{owner} has several rows in one day. Sum them by day, or give each interval a column.")
-    for reader in (_fiscal, _months, _even, _marked, _slipping_weeks):
+    for reader in (_fiscal, _months, _even, _marked, _slipping_weeks, _slipping_parts):
         if calendar := reader(dates, gaps):
             return calendar
     if sparse or gaps.min() == 1 or np.median(gaps) < 5 or len(gaps) < 3:
@@ -183,7 +193,8 @@ def _fiscal(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
 
 def _months(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
     is_even = len(gaps) > 2 and gaps.min() == gaps.max()
-    if np.median(gaps) < 25 or (is_even and gaps[0] != 365) or not (gaps % 28).any():
+    on_one_day = dates.day.nunique() == 1 or dates.is_month_end.all()
+    if not on_one_day and (np.median(gaps) < 25 or (is_even and gaps[0] != 365) or not (gaps % 28).any()):
         return None
     found = []
     for slip in (0, 7, -7):  # stamps near the turn of a month may fall on either side of it
@@ -191,9 +202,10 @@ def _months(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
         steps = np.diff(moved.year * 12 + moved.month)
         if steps.min() > 0:
             months = int(np.gcd.reduce(steps))
-            found.append((steps.sum() / months, Months(months, slip)))
-    periods, calendar = min(found, key=lambda pair: pair[0], default=(np.inf, None))
-    return calendar if periods <= 2 * len(gaps) else None
+            found.append((steps / months, Months(months, slip)))
+    steps, calendar = min(found, key=lambda pair: pair[0].sum(), default=(np.array([np.inf]), None))
+    # A seasonal trade leaves out most of the year, but the months that it has follow one another.
+    return calendar if on_one_day or steps.mean() <= 2 or np.mean(steps == 1) >= MOSTLY else None
 
 
 def _even(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
@@ -212,7 +224,31 @@ def _marked(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
     candidates: list[Marked] = [PartsOfMonths(days) for days in DAYS_OF_MONTH]
     candidates += [WeeksOfYears(weeks, ends) for weeks in (52, 53) for ends in (False, True)]
     candidates += [SplitWeeks(weekday, ends) for ends in (False, True)]
+    candidates += [calendar for calendar in _own_parts(dates) if _is_filled(calendar, dates)]
     return next((calendar for calendar in candidates if calendar.marks(dates).all()), None)
+
+
+def _own_parts(dates: pd.DatetimeIndex) -> list[PartsOfMonths]:
+    """Parts of months that are stamped on the days which these dates keep returning to."""
+    usual = []
+    for days in (dates.day, np.where(dates.is_month_end, 31, dates.day)):
+        counts = np.bincount(days)
+        usual.append(tuple(np.flatnonzero(counts > max(counts.max() / 2, 1)).tolist()))
+    return [PartsOfMonths(days) for days in usual if len(days) > 1]
+
+
+def _is_filled(calendar: Marked, dates: pd.DatetimeIndex) -> bool:
+    """Whether every date has a period of its own, and most periods have a date."""
+    stamps = calendar.snapped(dates)
+    periods = calendar.marks(pd.date_range(stamps[0], stamps[-1])).sum()
+    return bool(calendar.marks(stamps).all() and stamps.is_unique and len(stamps) >= MOSTLY * periods)
+
+
+def _slipping_parts(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
+    """Parts of months whose stamps move to a working day."""
+    candidates = [*map(PartsOfMonths, DAYS_OF_MONTH), *_own_parts(dates)] if np.median(gaps) > 2 * SLIP else []
+    shares = {calendar: calendar.marks(dates).mean() for calendar in candidates if _is_filled(calendar, dates)}
+    return max((calendar for calendar in shares if shares[calendar] > 0.5), key=shares.__getitem__, default=None)
 
 
 def _slipping_weeks(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | None:
@@ -220,6 +256,6 @@ def _slipping_weeks(dates: pd.DatetimeIndex, gaps: np.ndarray) -> Calendar | Non
     usual = int(np.bincount(dates.day_of_week).argmax())
     for weekday in (usual, 3, 2):  # about a Thursday, weeks run from Monday; about a Wednesday, from Sunday
         steps = np.diff(Days(7, weekday).snapped(dates)) // np.timedelta64(7, "D")
-        if len(steps) > 2 and steps.min() > 0 and np.mean(steps == steps.min()) >= MOSTLY:
-            return Days(7 * int(np.gcd.reduce(steps)), weekday)
+        if len(steps) > 2 and steps.min() > 0 and np.mean(steps == np.gcd.reduce(steps)) >= MOSTLY:
+            return Days(7 * int(steps.min()), weekday)
     return None

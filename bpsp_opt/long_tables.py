@@ -7,7 +7,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.arrays import Mask
+from bpsp_opt.arrays import Floats, Ints, Mask
 from bpsp_opt.dates import TOTAL, dated
 from bpsp_opt.errors import DataError, listing
 from bpsp_opt.tables import as_pandas, to_floats
@@ -15,6 +15,7 @@ from bpsp_opt.tables import as_pandas, to_floats
 CALL = "bp.tidy_history(table, date=..., series=..., value=...)"
 DATE_NAME = re.compile(r"(?i)(.*[\s_])?(date|ds|day|week|month|period|time|timestamp)([\s_](id|no|number))?")
 DATE_TEXT = re.compile(r"\s*\d{1,4}[./-]\d\d?[./-]\d{1,4}")
+STRAY = 5  # ones per zero, beyond which the zeros of slow days are missing
 RARE = 0.01  # the chance below which a weekday with no rows was closed, and not just quiet
 
 
@@ -92,10 +93,19 @@ def pivoted(table: Any, date: Any, series: Any, value: Any, max_cells: int) -> t
     cells, size = day_of_label[day_codes] * len(columns) + series_codes, len(days) * len(columns)
     listed, known = np.bincount(cells, minlength=size), np.bincount(cells, ~np.isnan(values), size)
     sums = np.bincount(cells, np.where(np.isnan(values), 0, values), size)
-    # A till's log may hold a void line, but a table of days that keeps its zeros has many and no repeats.
-    lists_only_sales = not (values == 0).any() or bool(listed.max() > 1 and np.mean(values == 0) < RARE)
+    lists_only_sales = _lists_only_sales(values, listed)
     sums[(known == 0) & ((listed > 0) | (not lists_only_sales))] = np.nan
     return pd.DataFrame(sums.reshape(len(days), -1), days, columns), lists_only_sales
+
+
+def _lists_only_sales(values: Floats, listed: Ints) -> bool:
+    """Whether any zeros are strays, such as a void line or a sale that was returned. `listed` counts each cell's rows.
+
+    A table that keeps its zeros repeats no cell, and has nearly as many zeros as ones, or else few cells left out.
+    """
+    zeros = np.sum(values == 0)
+    are_too_few = STRAY * zeros < min(np.sum(values == 1), np.sum(listed == 0))
+    return bool(zeros == 0 or (zeros < RARE * len(values) and (listed.max() > 1 or are_too_few)))
 
 
 def _series(keys: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:

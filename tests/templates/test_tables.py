@@ -33,6 +33,11 @@ CALENDARS = {
     "half-months": DAYS[DAYS.day.isin([1, 16])],
     "1st and 15th": DAYS[DAYS.day.isin([1, 15])],
     "ends of half-months": DAYS[(DAYS.day == 15) | DAYS.is_month_end],
+    "5th and 20th": DAYS[DAYS.day.isin([5, 20])],
+    "15th and 30th": DAYS[(DAYS.day == 15) | (DAYS.day == np.minimum(30, DAYS.days_in_month))],
+    "four weeks a month": DAYS[DAYS.day.isin([1, 8, 15, 22])],
+    "five weeks a month": DAYS[DAYS.day.isin([1, 8, 15, 22, 29])],
+    "ends of weeks of months": DAYS[DAYS.day.isin([7, 14, 21]) | DAYS.is_month_end],
     "thirds of months": DAYS[DAYS.day.isin([1, 11, 21])],
     "53 weeks from 1 January": DAYS[DAYS.day_of_year % 7 == 1],
     "52 weeks from 1 January": DAYS[(DAYS.day_of_year % 7 == 1) & (DAYS.day_of_year < 365)],
@@ -69,6 +74,27 @@ def test_a_calendar_keeps_its_rows_and_goes_on(name, missing):
 @pytest.mark.parametrize("count", [14, 60])
 def test_months_however_they_are_stamped(stamps, count):
     pd.testing.assert_frame_equal(bp.tidy_history(table(stamps[:count])), bp.tidy_history(table(MONTHS[:count])))
+
+
+@pytest.mark.parametrize("day", [0, 14])
+@pytest.mark.parametrize("rows", [MONTHS.month.isin([6, 7, 8]), MONTHS.month.isin([11, 12]), [1, 2]])
+def test_a_few_months_of_each_year_are_months(day, rows):
+    kept = History(table(MONTHS[rows] + pd.Timedelta(days=day)))
+    assert kept.season == 12 and list(kept.table.dropna().index) == list(MONTHS[rows])
+
+
+@pytest.mark.parametrize("name", ["half-months", "ends of half-months", "5th and 20th"])
+@pytest.mark.parametrize("roll", [pd.offsets.BDay().rollback, pd.offsets.BDay().rollforward])
+def test_half_months_stamped_on_working_days(name, roll):
+    dates = CALENDARS[name][:40]
+    pd.testing.assert_frame_equal(bp.tidy_history(table(dates.map(roll))), bp.tidy_history(table(dates)))
+
+
+def test_a_stray_zero_in_a_list_of_sales_leaves_the_other_days_zero():
+    wide = pd.DataFrame(np.random.default_rng(0).poisson([0.3, 5, 30], (90, 3)), DAYS[:90].rename("day"), list("abc"))
+    rows = wide.reset_index().melt("day")
+    rows = pd.concat([rows.query("value > 0"), rows.query("value == 0").head(1)])
+    np.testing.assert_array_equal(bp.tidy_history(rows, date="day", series="variable", value="value"), wide)
 
 
 def test_a_week_whose_stamp_slips_after_a_holiday():
