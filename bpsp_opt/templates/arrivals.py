@@ -17,9 +17,12 @@ from bpsp_opt.model.distributions.counts import NegativeBinomial, Poisson
 from bpsp_opt.model.model import Model
 from bpsp_opt.tables import refuse_cells
 from bpsp_opt.templates import closures
+from bpsp_opt.templates.demand.sales import without_extremes
 
 MAX_DAYS = 60  # a drifting level leaves little to learn from older ones
 BUSY = 15  # expected calls from which none at all means that the lines were closed
+WEEK = 7
+MISTYPED = 0.05  # the largest share of an interval's counts that may be mistakes
 SHAPES = 4  # smooth ways in which one day's profile departs from the usual
 
 
@@ -106,6 +109,8 @@ def _take_out_closures(kept: History, calls: Floats) -> tuple[pd.Index, Mask]:
             calls[cells & (calls == 0)] = np.nan
             is_shut |= chance[weekdays[len(calls) :]] < 0.5
     calls[closures.closed_periods(calls)] = np.nan
+    is_shut |= _no_longer_called(calls)
+    calls[(calls > BUSY) & (calls > without_extremes(calls, MISTYPED))] = np.nan
     calls[(calls == 0) & (_expected(calls) > BUSY)] = np.nan  # a day that closed early
     first = int(is_shut.all(axis=1).argmin())
     return ahead[first : first + 1], ~is_shut[first]
@@ -124,6 +129,13 @@ def _never_called(calls: Floats, weekdays: Ints, count: int) -> Mask:
     by_weekday = np.arange(count)[:, None] == weekdays
     came, due = by_weekday @ np.nan_to_num(calls), by_weekday @ np.where(calls == 0, _expected(calls), 0)
     return (came == 0) & (due > BUSY) & came.any(axis=1, keepdims=True)
+
+
+def _no_longer_called(calls: Floats) -> Mask:
+    """Intervals that are always blank, or have had only zeros for a week of open days though many calls were due."""
+    latest = np.flatnonzero((calls > 0).any(axis=1))[-WEEK:]
+    due = np.sum(np.where(calls == 0, _expected(calls), 0)[latest], axis=0)
+    return np.isnan(calls).all(axis=0) | ((due > WEEK * BUSY) & ~(calls[latest] > 0).any(axis=0))
 
 
 def _calendar(kept: History, dates: Any) -> tuple[Ints, Floats, Floats]:

@@ -285,3 +285,31 @@ def test_demand_behind_sales_that_nearly_always_sell_out(mean, stock, unit):
     demand = counts(steady(120, [mean] * 30))
     model = bp.demand_model(demand.clip(upper=stock) * unit, stockouts=demand >= stock)
     assert bp.fit(model).scenarios(256)["demand"].mean() == pytest.approx(mean * unit, rel=0.1)
+
+
+def test_one_weighed_product_leaves_the_counted_ones_as_they_were():
+    is_on = np.arange(201) % 4 == 0
+    sales = counts(steady(201, [0.3] * 30) * np.where(is_on, 4, 1)[:, None])
+    sales["cheese"] = np.random.default_rng(SEED).gamma(25, 0.1, 201) * np.where(is_on, 4, 1)
+    posterior = bp.fit(bp.demand_model(sales[:-1], features={"offer": pd.Series(is_on, sales.index)}))
+    demand = posterior.scenarios(1024)["demand"]
+    assert not (demand[:, :30] % 1).any() and demand[:, :30].mean() == pytest.approx(1.2, rel=0.15)
+    assert np.quantile(demand[:, 30], [0.1, 0.9]) == pytest.approx(stats.gamma.ppf([0.1, 0.9], 25, scale=0.4), rel=0.15)
+
+
+@pytest.mark.parametrize("code", [-999, 9999])
+def test_a_mistyped_feature_keeps_its_effect(code):
+    warmth = np.append(np.random.default_rng(SEED).normal(15, 7, 200), 28)
+    sales = counts(steady(201) * np.exp(0.05 * (warmth[:, None] - 15)))
+    warmth[50] = code
+    found = quantile(bp.demand_model(sales[:-1], features={"warmth": pd.Series(warmth, sales.index)}), level=0.5)
+    assert found == pytest.approx(steady(1)[0] * np.exp(0.65), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("rows", "written", "calls"), [([-2], 10_000, 108), (slice(-10, None), 0, 0), (slice(None), np.nan, 0)]
+)
+def test_an_interval_that_is_mistyped_or_closed(rows, written, calls):
+    table = counts(np.full((30, 8), 100)).astype(float)
+    table.iloc[rows, -1] = written
+    assert quantile(bp.arrival_model(table), "arrivals") == pytest.approx([108] * 7 + [calls], rel=0.1)

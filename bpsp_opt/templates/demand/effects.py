@@ -12,6 +12,7 @@ from bpsp_opt.errors import ModelError, number_between
 from bpsp_opt.templates.demand.sales import Sales, without_extremes
 
 NEARLY_A_YEAR = 0.9  # the years of history from which a yearly season and a trend are looked for
+WILD_SHARE = 0.02  # of a feature's values, that may be mistakes
 KINDS = ("level", "season", "price", "features")
 
 
@@ -233,7 +234,10 @@ def _standardised(values: Floats, periods: int) -> Floats:
     known = values[~np.isnan(values)]
     if np.isin(known, (0, 1)).all():
         return np.nan_to_num(values)
-    counts = np.sum(~np.isnan(values[:periods]), axis=0)
+    # One mistyped value, or a code such as -999, would set the scale for all the others.
+    middle = pd.DataFrame(values).median().to_numpy()
+    values = middle + np.sign(values - middle) * without_extremes(np.abs(values - middle), WILD_SHARE)
+    known, counts = values[~np.isnan(values)], np.sum(~np.isnan(values[:periods]), axis=0)
     mean = np.where(counts > 0, np.nansum(values[:periods], axis=0) / counts, values[periods])
     # A positive quantity, such as a price, has its own scale in each series.
     centred = np.nan_to_num(values / mean - 1 if known.min() > 0 else values - mean)

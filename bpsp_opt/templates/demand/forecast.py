@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats
+from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial
@@ -48,12 +48,13 @@ class Forecast:
         rows = slice(-max(1, min(sales.periods // 2, CHECKED_CELLS // len(sales.series))), None)
         mean, variance, values = errors.mean[rows], errors.variance[rows], sales.values[rows]
         is_outlier = (errors.misses.weight[rows] * variance < 0.01) & (values > 0)
-        if sales.are_counts:
-            selling: Distribution = NegativeBinomial(mean, dispersion(mean, variance))
-        else:
-            selling, values = Gamma(1 / variance, 1 / (variance * mean * sales.unit)), values * sales.unit
-        values = np.where(is_outlier, np.nan, values)
-        self.model.observe("sales", ZeroInflated(selling, errors.lull[rows]), values, censored=sales.censored[rows])
+        kinds: list[tuple[Mask, Distribution, Floats]] = [
+            (sales.are_counts, NegativeBinomial(mean, dispersion(mean, variance)), values),
+            (~sales.are_counts, Gamma(1 / variance, 1 / (variance * mean * sales.unit)), values * sales.unit),
+        ]
+        for name, (series, selling, amounts) in zip(("sales", "weighed_sales"), (k for k in kinds if k[0].any())):
+            seen = np.where(series & ~is_outlier, amounts, np.nan)
+            self.model.observe(name, ZeroInflated(selling, errors.lull[rows]), seen, censored=sales.censored[rows])
 
     def split(self) -> Split:
         sales, errors = self.sales, self.learnt.errors

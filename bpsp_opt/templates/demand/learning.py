@@ -50,7 +50,7 @@ def learn(sales: Sales, terms: list[Term], level: Level, noise: Noise, lulls: Lu
         errors = state.run(sales, np.exp(effect))
 
         scatter, hazards = state.scatter, state.pauses.learnt()
-        ratio, ratio_variance = _pooled_ratios(scatter, sales.groupings)
+        ratio, ratio_variance = _pooled_ratios(scatter, sales)
         prior = levels.learnt_prior(default)
         if step < SETTLED or not remaining:
             break
@@ -63,12 +63,17 @@ def learn(sales: Sales, terms: list[Term], level: Level, noise: Noise, lulls: Lu
     return Learnt(state, regression, errors, ratio_variance)
 
 
-def _pooled_ratios(scatter: Scatter, groups: list[Grouping]) -> tuple[Floats, Floats]:
+def _pooled_ratios(scatter: Scatter, sales: Sales) -> tuple[Floats, Floats]:
     """Each series' ratio of variance to mean, drawn towards that of siblings as busy; and the variance of its log."""
     busyness = np.log1p(scatter.typical)
     expected = (scatter.part.power - 1) * busyness
     # The log of a mean of n squares is low by about 1 / n, and has a variance of about 2 / n.
     logs = np.log((scatter.total + 0.1 * scatter.usual) / (scatter.count + 0.1)) + 1 / (scatter.count + 1)
-    groups = [*groups, Grouping.of_numbers(busyness - busyness.max())]
-    hierarchy = pooled(logs - expected, scatter.count / 2, groups, scatter.part.own_sd)
-    return np.exp(expected + hierarchy.values[:, 0]), hierarchy.covariance()[:, 0, 0]
+    ratio, variance = np.empty((2, len(logs)))
+    for kind in (sales.are_counts, ~sales.are_counts):  # counts and weights have no unit in common
+        if kind.any():
+            busy = Grouping.of_numbers(np.where(kind, busyness - busyness.max(), np.nan))
+            hierarchy = pooled(logs - expected, kind * scatter.count / 2, [*sales.groupings, busy], scatter.part.own_sd)
+            ratio[kind] = np.exp(expected + hierarchy.values[:, 0])[kind]
+            variance[kind] = hierarchy.covariance()[kind, 0, 0]
+    return ratio, variance

@@ -12,7 +12,7 @@ DOUBT = -1.0  # log odds against an off season: long runs of zeros at one time o
 SLOW_DOUBT = 8.0  # further log odds against an off season in sales of one unit, which may recur by chance
 
 
-def off_season(values: Floats, middles: pd.DatetimeIndex, days: float, are_counts: bool) -> tuple[Mask, Floats]:
+def off_season(values: Floats, middles: pd.DatetimeIndex, days: float, are_counts: Mask) -> tuple[Mask, Floats]:
     """The cells that were out of season, and horizon x series: the chance of being in season."""
     periods, coarse, fine = len(values), _phases(middles, max(days, 7)), _phases(middles, days)
     sale = np.nansum(values, axis=0) / np.sum(values > 0, axis=0) * max(7 / days, 1)

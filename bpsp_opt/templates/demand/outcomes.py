@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri
 
-from bpsp_opt.arrays import Floats
+from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.counts import Binomial, NegativeBinomial
 from bpsp_opt.sampling import EDGE
@@ -29,7 +29,7 @@ class Sold(Distribution):
 
     support = "non-negative"
 
-    def __init__(self, mean: Any, variance: Any, shared: Any, own: Any, are_counts: bool) -> None:
+    def __init__(self, mean: Any, variance: Any, shared: Any, own: Any, are_counts: Mask) -> None:
         super().__init__(mean, variance, shared, own)
         self.are_counts = are_counts
 
@@ -39,9 +39,13 @@ class Sold(Distribution):
         skew = (2 * variance - self.are_counts / mean) / np.sqrt(variance)
         found = np.maximum(mean * _cube(score, variance, skew), 0)
         rough = (variance > SMOOTH) | (self.are_counts & (mean < BUSY))
-        u, mean, variance = ndtr(score[rough]).clip(EDGE, 1 - EDGE), mean[rough], variance[rough]
-        found[rough] = _counts(u, mean, variance) if self.are_counts else mean * variance * gammaincinv(1 / variance, u)
-        return np.rint(found) if self.are_counts else found
+        for cells, exact in ((rough & self.are_counts, _counts), (rough & np.logical_not(self.are_counts), _weights)):
+            found[cells] = exact(ndtr(score[cells]).clip(EDGE, 1 - EDGE), mean[cells], variance[cells])
+        return np.rint(found, out=found, where=self.are_counts)
+
+
+def _weights(u: Floats, mean: Floats, variance: Floats) -> Floats:
+    return mean * variance * gammaincinv(1 / variance, u)
 
 
 def _counts(u: Floats, mean: Floats, variance: Floats) -> Floats:

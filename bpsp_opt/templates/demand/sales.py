@@ -17,6 +17,7 @@ from bpsp_opt.templates.demand.siblings import groupings
 
 MAX_PERIODS = 1500  # four years of days; older ones cost time and tell little
 FINE_UNIT = 1e-6  # of the smallest series' mean sale: quantities that are not counts are counted in these
+WHOLE_SALES = 5  # whole numbers in a row that are no chance among weights
 PACK_NATS = 2.0  # how unlikely by chance a common factor must be, to count as a pack
 Judge = Callable[
     [Floats, Any], tuple[Mask, Floats]
@@ -71,7 +72,7 @@ class Sales:
 
         self.censored = _censored(kept, stockouts)
         self.values[self.censored & (self.values == 0)] = np.nan  # "at least nothing" says nothing
-        self.are_counts = not (np.nan_to_num(self.values) % 1).any()
+        self.are_counts = _are_counts(self.values)
         self._set_openings()
         self.censored &= ~np.isnan(self.values)
         self._set_units()
@@ -98,7 +99,9 @@ class Sales:
                 is_shared = bool((values == values[:, :1]).all())
                 self._shut(values[:, 0 if is_shared else slice(None)].astype(int), _shut_cells, whole=is_shared)
         if self.years > 1:
-            self._shut(self.middles, lambda values, middles: off_season(values, middles, self.days, self.are_counts))
+            self._shut(
+                self.middles, lambda values, middles: off_season(values, middles, self.days, _are_counts(values))
+            )
         if self.years > 1 and is_daily:
             self._shut((self.middles.month * 31 + self.middles.day).to_numpy(), _shut_cells, by_series=False)
         self.values[closures.closed_periods(self.values)] = np.nan
@@ -112,14 +115,21 @@ class Sales:
 
     def _set_units(self) -> None:
         selling, amounts = np.sum(self.values > 0, axis=0), np.nan_to_num(self.values)
-        if self.are_counts:  # only slow series have packs: a steady 10 a day is not one pack by chance
-            pack = np.maximum(np.gcd.reduce(amounts.clip(max=2**53).astype(np.int64), axis=0), 1)
-            is_slow = selling <= np.sum((self.values == 0) & self.launched, axis=0)
-            self.unit = np.where((selling * np.log(pack) > PACK_NATS) & is_slow, pack, 1.0)
-        else:
-            sale = (amounts.sum(axis=0) / selling)[selling > 0]
-            self.unit = np.full(len(self.series), FINE_UNIT * max(sale.min(), FINE_UNIT * sale.max()))
+        pack = np.maximum(np.gcd.reduce(amounts.clip(max=2**53).astype(np.int64), axis=0), 1)
+        # Only slow series have packs: a steady 10 a day is not one pack by chance.
+        is_slow = selling <= np.sum((self.values == 0) & self.launched, axis=0)
+        self.unit = np.where((selling * np.log(pack) > PACK_NATS) & is_slow, pack, 1.0)
+        if not self.are_counts.all():
+            sale = (amounts.sum(axis=0) / selling)[(selling > 0) & ~self.are_counts]
+            self.unit[~self.are_counts] = FINE_UNIT * max(sale.min(), FINE_UNIT * sale.max())
         self.values /= self.unit
+
+
+def _are_counts(values: Floats) -> Mask:
+    """Which series are counted, and not weighed. One with too few sales to tell is like most of the others."""
+    is_whole = ~(np.nan_to_num(values) % 1).any(axis=0)
+    is_plain = ~is_whole | (np.sum(values > 0, axis=0) >= WHOLE_SALES)
+    return is_whole & (is_plain | (np.sum(is_plain & is_whole) >= np.sum(~is_whole)))
 
 
 def without_extremes(values: Floats, share: float = 0.1, factor: float = 5.0) -> Floats:

@@ -76,10 +76,12 @@ def uncensored(values: Floats, censored: Mask) -> tuple[Floats, Floats]:
 def levels(values: Floats, sales: Sales) -> tuple[Floats, Floats, Floats]:
     """Each series' first level, that level's relative variance, and the series' typical mean."""
     total, count, selling = np.nansum(values, axis=0), np.sum(~np.isnan(values), axis=0), np.sum(values > 0, axis=0)
-    sale = np.where(selling > 0, total / selling, 1.0 if sales.are_counts else total.sum() / selling.sum())
+    weighed = ~sales.are_counts
+    sale = np.where(selling > 0, total / selling, np.where(weighed, (total @ weighed) / (selling @ weighed), 1.0))
     # A sale of several units says more than a sale of one. Drift leaves any mean uncertain by a fifth.
     precision = np.where(count > 0, np.minimum((selling + 0.5) * np.minimum(sale, 4), 25), 0)
-    hierarchy = pooled(np.log((total + sale / 2) / count), precision, sales.groupings, 1.0)
+    offset = weighed * np.log(sales.unit)  # siblings are compared in the table's own units
+    hierarchy = pooled(np.log((total + sale / 2) / count) + offset, precision, sales.groupings, 1.0)
     # A first level is not the mean of all that follows, or no series would seem to drift.
     unseen = np.where(count > 0, hierarchy.own_variance + TYPICAL_CV**2, hierarchy.covariance()[:, 0, 0])
     log_variance, typical = np.minimum(unseen, LARGEST_LOG_VARIANCE), hierarchy.values[:, 0]
@@ -87,7 +89,7 @@ def levels(values: Floats, sales: Sales) -> tuple[Floats, Floats, Floats]:
     siblings = hierarchy.centres[:, 0] + log_variance / 2
     reach = np.where(count > 0, 2 / np.sqrt(precision), np.inf)
     start = np.clip(siblings, typical - reach, typical + reach)
-    return np.exp(start), np.expm1(log_variance), np.exp(typical)
+    return np.exp(start - offset), np.expm1(log_variance), np.exp(typical - offset)
 
 
 def ratios(values: Floats, typical: Floats) -> Floats:
