@@ -313,3 +313,12 @@ def test_an_interval_that_is_mistyped_or_closed(rows, written, calls):
     table = counts(np.full((30, 8), 100)).astype(float)
     table.iloc[rows, -1] = written
     assert quantile(bp.arrival_model(table), "arrivals") == pytest.approx([108] * 7 + [calls], rel=0.1)
+
+
+def test_a_shared_drift_too_faint_for_one_series_still_widens_the_total():
+    rng, scores = np.random.default_rng(SEED), []
+    for _ in range(30):
+        sales = pd.DataFrame(rng.poisson(30 * np.exp(rng.normal(0, 0.005, (107, 1)).cumsum(axis=0)), (107, 200)))
+        total = bp.fit(bp.demand_model(sales[:100], 7)).scenarios(64)["demand"].sum(axis=1)
+        scores.append((sales[100:].sum(axis=None) - total.mean()) / total.std())
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.5

@@ -10,7 +10,7 @@ from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial
 from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
-from bpsp_opt.templates.demand import together
+from bpsp_opt.templates.demand import shared_drift, together
 from bpsp_opt.templates.demand.components import Split
 from bpsp_opt.templates.demand.filtering import dispersion
 from bpsp_opt.templates.demand.learning import Learnt
@@ -98,18 +98,28 @@ class Forecast:
         ) + np.maximum(trend_variance, 1e-16)
         sd = np.sqrt(_log_variance(doubt[0]))
         centre = np.log(self.now * self.sales.unit) - sd**2 / 2
-        shared = self.together.shared(model.latent, "shared_level", 1)[0]
-        change = self._score("level", centre, sd, shared, self.together.own) * np.sqrt(doubt)
-        variance, horizon = doubt, self.sales.horizon
-        lags = np.arange(horizon)[:, None] - np.arange(1, horizon)
-        responses = {"drifts": (levels.drift, 1.0), "swings": (levels.swing, levels.part.persistence)}
-        for name, (paces, persistence) in responses.items() if horizon > 1 else ():
-            each = paces[:, 0] @ levels.weights * self.learnt.filter.scale(self.now)
-            response = (lags >= 0) * persistence ** np.maximum(lags, 0)
-            shared = self.together.shared(model.predict, f"shared_{name}", horizon - 1)
-            change = change + (response @ model.predict(name, Normal(shared, self.together.own))) * np.sqrt(each)
+        moves = self._moves()
+        overall = np.sqrt(doubt).mean(axis=0) ** 2 + sum(np.sum(r.mean(axis=0) ** 2) * each for _, r, each in moves)
+        joint = self.together.sharing(
+            shared_drift.least_share(self.learnt.errors.misses, levels.part.persistence, self.fading, np.sqrt(overall))
+        )
+        shared = joint.shared(model.latent, "shared_level", 1)[0]
+        change, variance = self._score("level", centre, sd, shared, joint.own) * np.sqrt(doubt), doubt
+        for name, response, each in moves:
+            shared = joint.shared(model.predict, f"shared_{name}", self.sales.horizon - 1)
+            change = change + (response @ model.predict(name, Normal(shared, joint.own))) * np.sqrt(each)
             variance = variance + np.outer(np.sum(response**2, axis=1), each)
         return change * np.sqrt(_log_variance(variance) / variance) - _log_variance(variance) / 2
+
+    def _moves(self) -> list[tuple[str, Floats, Floats]]:
+        """The drifts and swings to come: each period's response to each later one, and their variances by series."""
+        levels, horizon = self.learnt.filter.levels, self.sales.horizon
+        lags, scale = np.arange(horizon)[:, None] - np.arange(1, horizon), self.learnt.filter.scale(self.now)
+        kinds = ("drifts", levels.drift, 1.0), ("swings", levels.swing, levels.part.persistence)
+        return [
+            (name, (lags >= 0) * persistence ** np.maximum(lags, 0), paces[:, 0] @ levels.weights * scale)
+            for name, paces, persistence in (kinds if horizon > 1 else ())
+        ]
 
     def _effects(self) -> tuple[Any, Floats, Floats]:
         """The doubt about effects: latents for prices and features, and variances for the trend and seasons."""

@@ -46,6 +46,15 @@ class Together:
             loadings[k] = _loadings(left, errors[k], others[k] > 0)
         return cls(groups, loadings / np.sqrt(np.maximum(np.sum(loadings**2, axis=0) / MOST_SHARED, 1)))
 
+    def sharing(self, least: float) -> "Together":
+        """With the table's shock enlarged, if need be, so that two series have about this correlation."""
+        usual = np.mean(self.loadings[0]) ** 2
+        moved = np.clip((min(least, MOST_SHARED) - usual) / (1 - usual), 0, 1)
+        loadings = self.loadings * np.sqrt(1 - moved)
+        if moved > 0:
+            loadings[0] = np.sqrt(loadings[0] ** 2 + moved)
+        return Together(self.groups, loadings)
+
     @property
     def own(self) -> Floats:
         return np.sqrt(1 - np.sum(self.loadings**2, axis=0))
