@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats
+from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial
 from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
-from bpsp_opt.templates.demand import together
+from bpsp_opt.templates.demand import shared_drift, together
 from bpsp_opt.templates.demand.components import Split
 from bpsp_opt.templates.demand.filtering import dispersion
 from bpsp_opt.templates.demand.learning import Learnt
@@ -48,12 +48,13 @@ class Forecast:
         rows = slice(-max(1, min(sales.periods // 2, CHECKED_CELLS // len(sales.series))), None)
         mean, variance, values = errors.mean[rows], errors.variance[rows], sales.values[rows]
         is_outlier = (errors.misses.weight[rows] * variance < 0.01) & (values > 0)
-        if sales.are_counts:
-            selling: Distribution = NegativeBinomial(mean, dispersion(mean, variance))
-        else:
-            selling, values = Gamma(1 / variance, 1 / (variance * mean * sales.unit)), values * sales.unit
-        values = np.where(is_outlier, np.nan, values)
-        self.model.observe("sales", ZeroInflated(selling, errors.lull[rows]), values, censored=sales.censored[rows])
+        kinds: list[tuple[Mask, Distribution, Floats]] = [
+            (sales.are_counts, NegativeBinomial(mean, dispersion(mean, variance)), values),
+            (~sales.are_counts, Gamma(1 / variance, 1 / (variance * mean * sales.unit)), values * sales.unit),
+        ]
+        for name, (series, selling, amounts) in zip(("sales", "weighed_sales"), (k for k in kinds if k[0].any())):
+            seen = np.where(series & ~is_outlier, amounts, np.nan)
+            self.model.observe(name, ZeroInflated(selling, errors.lull[rows]), seen, censored=sales.censored[rows])
 
     def split(self) -> Split:
         sales, errors = self.sales, self.learnt.errors
@@ -97,18 +98,28 @@ class Forecast:
         ) + np.maximum(trend_variance, 1e-16)
         sd = np.sqrt(_log_variance(doubt[0]))
         centre = np.log(self.now * self.sales.unit) - sd**2 / 2
-        shared = self.together.shared(model.latent, "shared_level", 1)[0]
-        change = self._score("level", centre, sd, shared, self.together.own) * np.sqrt(doubt)
-        variance, horizon = doubt, self.sales.horizon
-        lags = np.arange(horizon)[:, None] - np.arange(1, horizon)
-        responses = {"drifts": (levels.drift, 1.0), "swings": (levels.swing, levels.part.persistence)}
-        for name, (paces, persistence) in responses.items() if horizon > 1 else ():
-            each = paces[:, 0] @ levels.weights * self.learnt.filter.scale(self.now)
-            response = (lags >= 0) * persistence ** np.maximum(lags, 0)
-            shared = self.together.shared(model.predict, f"shared_{name}", horizon - 1)
-            change = change + (response @ model.predict(name, Normal(shared, self.together.own))) * np.sqrt(each)
+        moves = self._moves()
+        overall = np.sqrt(doubt).mean(axis=0) ** 2 + sum(np.sum(r.mean(axis=0) ** 2) * each for _, r, each in moves)
+        joint = self.together.sharing(
+            shared_drift.least_share(self.learnt.errors.misses, levels.part.persistence, self.fading, np.sqrt(overall))
+        )
+        shared = joint.shared(model.latent, "shared_level", 1)[0]
+        change, variance = self._score("level", centre, sd, shared, joint.own) * np.sqrt(doubt), doubt
+        for name, response, each in moves:
+            shared = joint.shared(model.predict, f"shared_{name}", self.sales.horizon - 1)
+            change = change + (response @ model.predict(name, Normal(shared, joint.own))) * np.sqrt(each)
             variance = variance + np.outer(np.sum(response**2, axis=1), each)
         return change * np.sqrt(_log_variance(variance) / variance) - _log_variance(variance) / 2
+
+    def _moves(self) -> list[tuple[str, Floats, Floats]]:
+        """The drifts and swings to come: each period's response to each later one, and their variances by series."""
+        levels, horizon = self.learnt.filter.levels, self.sales.horizon
+        lags, scale = np.arange(horizon)[:, None] - np.arange(1, horizon), self.learnt.filter.scale(self.now)
+        kinds = ("drifts", levels.drift, 1.0), ("swings", levels.swing, levels.part.persistence)
+        return [
+            (name, (lags >= 0) * persistence ** np.maximum(lags, 0), paces[:, 0] @ levels.weights * scale)
+            for name, paces, persistence in (kinds if horizon > 1 else ())
+        ]
 
     def _effects(self) -> tuple[Any, Floats, Floats]:
         """The doubt about effects: latents for prices and features, and variances for the trend and seasons."""
