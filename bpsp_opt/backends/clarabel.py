@@ -1,5 +1,6 @@
 """Continuous programs with cones or convex squares, on Clarabel."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -75,15 +76,18 @@ def solve(instance: Instance) -> Answer:
     matrix = sparse.csc_array(sparse.diags_array(factors) @ whole.matrix[order])
     squares = sparse.csc_array((n, n)) if whole.quadratic is None else sparse.triu(2 * whole.quadratic, format="csc")
 
-    for attempt in ATTEMPTS:
+    # Costs far above the usual one can stall it. In the largest one's unit, the smallest are found later.
+    largest = max(np.abs(whole.cost).max(initial=1.0), np.abs(squares.data).max(initial=1.0))
+    for attempt, unit in product(ATTEMPTS, dict.fromkeys([1.0, largest])):
         settings = clarabel.DefaultSettings()
         for name, value in {"verbose": False, "time_limit": clock.seconds_left(), **attempt}.items():
             setattr(settings, name, value)
-        found = clarabel.DefaultSolver(squares, whole.cost, matrix, factors * whole.rhs[order], kinds, settings).solve()
+        objective = (squares, whole.cost) if unit == 1 else (squares / unit, whole.cost / unit)
+        found = clarabel.DefaultSolver(*objective, matrix, factors * whole.rhs[order], kinds, settings).solve()
         ending = ENDINGS.get(str(found.status))
         if ending == "converged":
             duals = np.zeros(len(whole.rhs))
-            duals[order] = -factors * np.array(found.z)
+            duals[order] = -unit * factors * np.array(found.z)
             return Answer(ending, np.array(found.x), duals[: len(instance.rhs)])
         if ending is not None:
             return Answer(ending)

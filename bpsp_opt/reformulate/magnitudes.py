@@ -91,7 +91,9 @@ class Magnitudes:
         if self._unknown_columns.any():
             self._by_least_squares()
         if form.sizes is None and _known(spent := self._costs + self.columns).any():
-            self.columns -= np.nan_to_num(np.maximum(spent - np.nanmedian(spent) - COST_RANGE, 0))
+            # A column in a cone is as large as the cone makes it, whatever it costs.
+            is_linear = np.bincount(terms.column, form.curved_rows[terms.row], n) == 0
+            self.columns -= is_linear * np.nan_to_num(np.maximum(spent - np.nanmedian(spent) - COST_RANGE, 0))
         self.rows = np.nan_to_num(self.rows)
 
     @property

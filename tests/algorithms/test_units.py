@@ -156,3 +156,14 @@ def test_demand_that_is_mostly_next_to_nothing(dust, loss):
     value = bp.solve(problem, bp.Scenarios({"d": demand})).value
     by_hand = cp.Problem(cp.Minimize(cp.sum(x) + cp.sum(loss(demand - x[None])) / 2), [cp.sum(x) <= 5])
     assert value == pytest.approx(by_hand.solve(cp.CLARABEL, canon_backend="SCIPY"), rel=1e-6)
+
+
+@pytest.mark.parametrize("units", [[1e3, 1, 1], [1e6, 1, 1e-4]])
+@pytest.mark.parametrize("power", [1.5, 3, 4])
+def test_powers_of_series_of_very_different_sizes(power, units):
+    demand = np.random.default_rng(0).gamma(4, 2, (20, 3))
+    x, d = cp.Variable(3, name="x"), cp.Parameter(3)
+    problem = bp.Problem(cp.Problem(cp.Minimize(cp.sum(cp.abs(x - d) ** power))), [x], {"d": d})
+    found = bp.solve(problem, bp.Scenarios({"d": demand * units})).decision["x"] / units
+    grid = np.linspace(5, 12, 7001)
+    assert found == pytest.approx(grid[(np.abs(grid[:, None, None] - demand) ** power).sum(1).argmin(0)], rel=1e-3)

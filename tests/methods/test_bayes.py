@@ -73,9 +73,10 @@ def test_an_infinite_expectation_still_has_a_decision_but_no_value():
     demand = bp.LogNormal(model.latent("mu", bp.Flat()), np.exp(model.latent("log_sigma", bp.Flat())))
     model.observe("history", demand, [12, 30, 55, 8, 21])
     model.predict("demand", demand)
-    result = bp.solve(newsvendor("pyomo", 1, 9), bp.fit(model))
-    assert result.decision["order"] == pytest.approx(71.84, rel=0.01)
-    assert not np.isfinite(result.value) and "too heavy" in str(result)
+    results = [bp.solve(newsvendor("pyomo", 1, 9), bp.fit(model), seed=seed) for seed in range(4)]
+    # One run's chains leave this quantile an error of about 0.5%.
+    assert np.mean([result.decision["order"] for result in results]) == pytest.approx(71.84, rel=0.01)
+    assert all(not np.isfinite(result.value) and "too heavy" in str(result) for result in results)
     assert np.isfinite(bp.solve(newsvendor("pyomo", 1, 9), cases.known(bp.LogNormal(3, 1.5))).value)
 
 

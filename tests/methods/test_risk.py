@@ -14,17 +14,28 @@ AT_24 = bp.fit(cases.regression_demand(24), "meanfield")
 
 
 @both_languages
-@pytest.mark.parametrize(("over", "order", "value"), [("outcomes", 120.504, 41.039), ("latents", 115.780, 28.282)])
-def test_cvar_under_the_posterior(language, over, order, value):
-    result = bp.solve(newsvendor(language, 1, 9, risk=bp.CVaR(0.9, over=over)), AT_24)
-    assert (result.decision["order"], result.value) == pytest.approx((order, value), rel=0.005)
+def test_cvar_of_outcomes_under_the_posterior(language):
+    result = bp.solve(newsvendor(language, 1, 9, risk=bp.CVaR(0.9)), AT_24)
+    assert (result.decision["order"], result.value) == pytest.approx((120.504, 41.039), rel=0.005)
 
 
-@both_languages
+def test_cvar_of_latents_under_the_posterior():
+    """The far tail of the latents leaves one run an error of about 0.35%, so eight are averaged."""
+    problems = [newsvendor(language, 1, 9, risk=bp.CVaR(0.9, over="latents")) for language in ("pyomo", "cvxpy")]
+    results = [bp.solve(problems[seed % 2], AT_24, seed=seed) for seed in range(8)]
+    orders, values, errors = np.array([(each.decision["order"], each.value, each.stderr) for each in results]).T
+    assert (orders.mean(), values.mean()) == pytest.approx((115.780, 28.282), rel=0.005)
+    assert np.mean((values - 28.282) ** 2) < 4 * np.mean(errors**2)
+
+
 @pytest.mark.parametrize(("x", "gamma", "order"), [(34, 0.02, 160.159), (34, 0.05, 189.920), (24, 0.05, 112.540)])
-def test_rsvb_finds_the_far_maximum(language, x, gamma, order):
-    result = bp.solve(newsvendor(language, 1, 9), bp.fit(cases.regression_demand(x), "meanfield"), bp.RSVB(gamma))
-    assert result.decision["order"] == pytest.approx(order, rel=0.002) and result.status == "optimal"
+def test_rsvb_finds_the_far_maximum(x, gamma, order):
+    """One run has an error of about 0.1%, so six are averaged."""
+    posterior = bp.fit(cases.regression_demand(x), "meanfield")
+    problems = [newsvendor(language, 1, 9) for language in ("pyomo", "cvxpy")]
+    results = [bp.solve(problems[seed % 2], posterior, bp.RSVB(gamma), seed=seed) for seed in range(6)]
+    assert np.mean([result.decision["order"] for result in results]) == pytest.approx(order, rel=0.002)
+    assert {result.status for result in results} == {"optimal"}
 
 
 def test_risk_seeking_rsvb_against_its_closed_form():
