@@ -127,7 +127,7 @@ class Tree:
                 self._offer(there, self.master.objective(there))
             return [node]
         others = []
-        for column in np.flatnonzero(node.lower < node.upper):
+        for column in np.flatnonzero(node.lower < node.upper).tolist():
             side = int(x[column] == node.upper[column])
             others.append(node.fixing(column, 1 - side))
             node = node.fixing(column, side)

@@ -74,7 +74,7 @@ class Predictive:
                 if isinstance(op, Assignment) and op not in known:
                     known[op] = simulated(op.seen).assign(**{op.name: op.change})[op.name]
             simulator = Simulator(targets, self.spans, known) if self.assigned else self.simulator
-            parts = []
+            parts: list[dict[str, Floats]] = []
             for rows in chunks(draws, max(points.shape[1], repeats * simulator.largest), CHUNK):
                 if parts:
                     clock.check()
