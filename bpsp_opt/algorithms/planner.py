@@ -9,6 +9,7 @@ from bpsp_opt import clock
 from bpsp_opt.algorithms.benders import Benders
 from bpsp_opt.algorithms.contract import Algorithm, GaveUp, SampledProgram, Solution, WarmStart
 from bpsp_opt.algorithms.extensive import Averaged, Extensive
+from bpsp_opt.algorithms.relaxed_recourse import RelaxedRecourse
 from bpsp_opt.algorithms.risk_ascent import RiskAscent
 from bpsp_opt.algorithms.risk_cuts import RiskCuts
 from bpsp_opt.algorithms.risk_rows import RiskRows
@@ -24,6 +25,7 @@ ALGORITHMS: tuple[Algorithm, ...] = (
     Averaged(),
     Separable(),
     Benders(),
+    RelaxedRecourse(),
     Extensive(),
     RiskRows(Averaged()),
     RiskCuts(Averaged()),

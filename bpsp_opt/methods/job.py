@@ -119,7 +119,7 @@ class Job:
     def is_hard(self) -> bool:
         """Whether one solve takes seconds however few its scenarios: many binaries, and recourse that ties them."""
         form = self.program.form
-        is_general = self.planner.for_large_samples(SampledProgram(self.program)).name in ("benders", "extensive")
+        is_general = self.planner.for_large_samples(SampledProgram(self.program)).name not in ("averaged", "separable")
         return is_general and bool(form.binary[: form.decisions].sum() > HARD_BINARIES)
 
     def needs_tied_solves(self) -> bool:

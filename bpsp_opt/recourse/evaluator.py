@@ -9,6 +9,7 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Mask, first_of_each, quietly
 from bpsp_opt.backends.backend import Backend
+from bpsp_opt.program.form import Form
 from bpsp_opt.program.samples import Sample
 from bpsp_opt.program.structure import Structure, only_recourse
 from bpsp_opt.program.tiling import losses_at
@@ -50,6 +51,7 @@ class Evaluator:
         self._solved: list[LinearRecourse | TiledRecourse] = [*self.linear, *tiled]
         self._decisions = structure.form.part(np.zeros(0, dtype=int), np.arange(structure.form.decisions))
         self._last_shared_cost = b"", 0.0
+        self._known: dict[tuple[LinearRecourse | TiledRecourse, bytes], dict[bytes, float]] = {}
         self.microseconds = self.closed_form.microseconds + sum(part.microseconds for part in self._solved)
 
     def _bundles(self, blocks: Mask, most_rows: int) -> list[LinearRecourse]:
@@ -107,7 +109,16 @@ class Evaluator:
         yield from (values for _, values in self.closed_form.values(x, features))
         for part in self._solved:
             distinct, codes = _as_seen_by(part, sample)
-            yield part.solve(x, distinct)[0][None, codes]
+            is_dear = isinstance(part, TiledRecourse) and part.is_discrete and not part.form.nonlinear
+            yield (self._remembered(part, x, distinct) if is_dear else part.solve(x, distinct)[0])[None, codes]
+
+    def _remembered(self, part: LinearRecourse | TiledRecourse, x: Floats, features: Floats) -> Floats:
+        """Integer recourse is solved once for each scenario and decision that it can tell apart."""
+        known = self._known.setdefault((part, x[part.columns[: part.form.decisions]].tobytes()), {})
+        keys = [scenario.tobytes() for scenario in features[_used_features(part.form)].T]
+        if new := [place for place, key in enumerate(keys) if key not in known]:
+            known.update(zip((keys[place] for place in new), part.solve(x, features[:, new])[0]))
+        return np.array([known[key] for key in keys])
 
     def _shared_cost(self, x: Floats, features: Floats) -> float:
         form = self.structure.form
@@ -120,11 +131,15 @@ class Evaluator:
         return self._last_shared_cost[1]
 
 
+def _used_features(form: Form) -> Ints:
+    """Outside its nonlinear terms."""
+    entries = (form.rhs, form.cost, form.matrix.value, form.quadratic.value)
+    return np.unique(np.concatenate([own.slopes.indices for own in entries]))
+
+
 def _as_seen_by(part: LinearRecourse | TiledRecourse, sample: Sample) -> tuple[Floats, Ints]:
     """The scenarios that differ in the features that this part uses, and each scenario's place among them."""
     form = part.form
-    entries = (form.rhs, form.cost, form.matrix.value, form.quadratic.value)
-    used = np.unique(np.concatenate([own.slopes.indices for own in entries]))
-    codes = Sample(sample.features if form.nonlinear else sample.features[used]).distinct[1]
+    codes = Sample(sample.features if form.nonlinear else sample.features[_used_features(form)]).distinct[1]
     first = first_of_each(codes)
     return (sample.features if len(first) == len(codes) else sample.features[:, first]), codes

@@ -27,14 +27,14 @@ class TiledRecourse:
     def __init__(self, form: Form, columns: Ints, backend: Backend) -> None:
         self.form, self.columns, self.backend = form, columns, backend
         self._integers = form.integer & (np.arange(form.shape[1]) >= form.decisions)
-        self._is_discrete = bool(self._integers.any() or form.sos)
+        self.is_discrete = bool(self._integers.any() or form.sos)
         self._size = len(form.matrix) + sum(form.shape) + 10 * len(form.nonlinear)
         self._first_choice = backend.for_recourse_of(form)
 
     @property
     def microseconds(self) -> float:
         """A rough cost per scenario."""
-        if self._is_discrete:
+        if self.is_discrete:
             return 2000 * (1 + int(self._integers.sum())) + 30 * self._size
         return self._size * (15 if self.form.nonlinear else 2)
 
@@ -42,10 +42,10 @@ class TiledRecourse:
         """Values (infinite where infeasible or unbounded), and the columns' values by scenario."""
         x, count = x[self.columns[: self.form.decisions]], features.shape[1]
         values, z = np.full(count, np.nan), np.full((self.form.shape[1], count), np.nan)
-        if self._is_discrete and self.form.is_linear and count > 1:  # the relaxation is often whole already
+        if self.is_discrete and self.form.is_linear and count > 1:  # the relaxation is often whole already
             self._by_tiles(x, features, values, z, TILE, relaxed=True)
         # Branching on several scenarios at once would multiply their trees.
-        self._by_tiles(x, features, values, z, 1 if self._is_discrete else TILE, relaxed=False)
+        self._by_tiles(x, features, values, z, 1 if self.is_discrete else TILE, relaxed=False)
         return values, z
 
     def _by_tiles(self, x: Floats, features: Floats, values: Floats, z: Floats, entries: int, relaxed: bool) -> None:

@@ -46,6 +46,7 @@ def test_algorithms_agree_on_the_largest_of_several_averages(seed):
     averages = [Average(batch.sample, rng.dirichlet(np.full(40, 0.3)), rng.normal()) for _ in range(3)]
     sampled = SampledProgram(job.program, averages)
     names = [each.name for each in ALGORITHMS if not each.is_for_risk and each.refuses(sampled) is None]
+    names = [name for name in names if name != "relaxed_recourse"]  # it proves no optimum
     found = [Planner(Effort(), 1e-3, name).solve(sampled) for name in names]
     assert [each.value for each in found] == pytest.approx([found[-1].value] * len(found), rel=1e-5, abs=1e-5)
     assert {each.status for each in found} in ({"optimal"}, {"infeasible"})

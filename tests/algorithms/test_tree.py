@@ -1,4 +1,4 @@
-"""Branch-and-Benders on binary decisions, against the extensive form written out by hand."""
+"""Branch-and-Benders, and relaxed integer recourse, against the extensive form and brute force."""
 
 import cvxpy as cp
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 import bpsp_opt as bp
 from bpsp_opt.algorithms import benders_master, benders_tree
-from tests import bank
+from tests import bank, cases
 
 
 def with_binary_decisions(seed):
@@ -75,3 +75,18 @@ def test_a_tree_that_runs_out_of_work_leaves_the_proof_to_the_extensive_form(nod
     result = bp.solve(in_cvxpy(dense), dense.scenarios)
     assert result.status == "optimal" and result.value == pytest.approx(dense.optimum(), rel=1e-3)
     assert result.bound <= dense.optimum() + 1e-6 and "benders" in set(result.trace["step"])
+
+
+@pytest.mark.parametrize(("truck", "algorithm"), [(0.5, "relaxed_recourse"), (40, "extensive")])
+def test_whole_trucks_in_the_recourse(truck, algorithm, monkeypatch):
+    """Small trucks are nearly continuous. Large ones are not, and the relaxation must be seen to fail."""
+    monkeypatch.setattr("bpsp_opt.algorithms.benders.SMALL", 0)
+    monkeypatch.setattr("bpsp_opt.algorithms.relaxed_recourse.FEWEST_INTEGERS", 0)
+    stock, trucks, d = cp.Variable(name="stock", integer=True), cp.Variable(integer=True), cp.Parameter()
+    rows = [stock >= 0, trucks >= 0, stock + truck * trucks >= d]
+    problem = bp.Problem(cp.Problem(cp.Minimize(stock + 3 * truck * trucks), rows), [stock], {"d": d}, "rest")
+    result = bp.solve(problem, cases.known(bp.Normal(100, 20), name="d"), n_scenarios=32)
+    levels = np.arange(200)
+    costs = levels + 3 * truck * np.ceil(np.maximum(result.scenarios["d"] - levels[:, None], 0) / truck).mean(axis=1)
+    assert result.algorithm == algorithm
+    assert result.bound <= costs.min() + 1e-6 and costs[int(result.decision["stock"])] <= 1.005 * costs.min()

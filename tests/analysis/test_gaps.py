@@ -81,7 +81,8 @@ def small_study(**options):
 
 
 def test_a_study_finds_the_rates_of_the_theory():
-    rates = small_study(sizes=[10, 100, 1000], methods=["nvb", "plug-in"], replications=40).rates
+    """The rates are limits, so the smallest history must already outweigh the prior."""
+    rates = small_study(sizes=[40, 400, 4000], methods=["nvb", "plug-in"], replications=40).rates
     for gap, rate in {"value_error": -0.5, "decision_error": -0.5, "regret": -1}.items():
         assert (abs(rates[gap] - rate) < 3 * rates[f"{gap}_stderr"]).all() and (rates[f"{gap}_stderr"] < 0.1).all()
 

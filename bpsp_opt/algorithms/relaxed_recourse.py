@@ -1,0 +1,55 @@
+"""Integer recourse that matters little: decide as if it were continuous, and see what that loses.
+
+The relaxation gives the bound, and the true recourse the value. If they are far apart, the next algorithm runs.
+"""
+
+from dataclasses import replace
+
+from bpsp_opt.algorithms.benders import Benders
+from bpsp_opt.algorithms.contract import GaveUp, SampledProgram, Solution, WarmStart
+from bpsp_opt.algorithms.extensive import Extensive
+from bpsp_opt.backends.answer import Effort
+from bpsp_opt.recourse.program import Program
+
+ACCEPTABLE = 500  # times the effort's gap: 0.5% by default, which a sample this small cannot resolve
+FEWEST_INTEGERS = 200  # in the recourse of all scenarios: with fewer, the extensive form is quick
+
+
+class RelaxedRecourse:
+    name = title = "relaxed_recourse"
+    is_for_risk = False
+
+    def refuses(self, sampled: SampledProgram) -> str | None:
+        if sampled.program.with_continuous_recourse is sampled.program:
+            return "no recourse is integer"
+        if sampled.program.big_m_rows.any():
+            return "a big M makes the relaxation too weak"
+        return Benders().refuses(_relaxed(sampled))
+
+    def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:
+        if effort.proves:
+            return "it proves no optimum"
+        program = sampled.program
+        integers = (program.form.integer & (program.structure.column_block >= 0)).sum()
+        if integers * sum(len(average.sample.distinct[0]) for average in sampled.averages) < FEWEST_INTEGERS:
+            return "the extensive form is small"
+        return Benders().defers(_relaxed(sampled), effort)
+
+    def cost(self, program: Program) -> float:
+        return Extensive().cost(program)  # which may yet have to run
+
+    def solve(self, sampled: SampledProgram, effort: Effort, warm: WarmStart) -> Solution:
+        found = Benders().solve(_relaxed(sampled), effort, warm)
+        if found.x is None or found.ending == "time_limit":
+            return found
+        evaluator = sampled.program.evaluator
+        losses = [evaluator.losses(found.x, average.sample, average.weights) for average in sampled.averages]
+        value, size = sampled.value([each.total for each in losses]), max(each.size for each in losses)
+        solution = Solution("stopped", found.x, found.bound)
+        if not value - found.bound < ACCEPTABLE * effort.gap * min(abs(value), size):
+            raise GaveUp("the relaxation is too far from the true recourse", solution)
+        return solution
+
+
+def _relaxed(sampled: SampledProgram) -> SampledProgram:
+    return replace(sampled, program=sampled.program.with_continuous_recourse)
