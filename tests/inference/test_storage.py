@@ -87,6 +87,25 @@ def test_another_model_is_refused_by_what_differs(tmp_path):
             bp.load(path, model)
 
 
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        (bp.Uniform(0, 100), bp.Uniform(20, 120)),
+        (bp.Normal(50, 5), bp.Truncated(bp.Normal(50, 5), low=0)),
+        (bp.Truncated(bp.Normal(50, 5), low=10), bp.Truncated(bp.Normal(50, 5), low=0)),
+    ],
+)
+def test_other_bounds_are_refused_even_where_the_density_is_the_same(saved, other, tmp_path):
+    def build(prior):
+        model = bp.Model()
+        model.observe("y", bp.Normal(model.latent("mean", prior), 2), [49, 52, 50])
+        return model
+
+    assert_round_trip(bp.fit(build(saved)), build(saved), tmp_path / "fit.npz")
+    with pytest.raises(bp.DataError, match="'mean' had other bounds"):
+        bp.load(tmp_path / "fit.npz", build(other))
+
+
 class Marker:
     def __init__(self, path):
         self.path = path

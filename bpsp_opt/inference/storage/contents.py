@@ -44,6 +44,7 @@ def save(path: Any, contents: Contents) -> None:
     model, belief, q = contents.model, contents.belief, contents.q
     points = belief.latents(uniforms(identity.PROBES, belief.width, generator(0)))
     arrays = _by_latent("probe", model, points) | {"log_density": identity.log_densities(model, points)[0]}
+    arrays["coordinates"] = identity.coordinates(model, points)
     if q is not None:
         arrays |= {f"q.{part}": getattr(q, part) for part in FAMILIES[q.name][1]}
     if isinstance(belief, Particles) and not isinstance(belief, PointMass):
@@ -100,6 +101,7 @@ class _Reader:
                 model.observations[i] = replace(seen, weight=float(saved["power"]))
         points = self.by_latent("probe", model, (identity.PROBES,))
         identity.check_densities(self.path, model, points, self.arrays["log_density"])
+        identity.check_coordinates(self.path, model, points, self.arrays["coordinates"])
         return model
 
     def q(self, dim: int) -> Any:

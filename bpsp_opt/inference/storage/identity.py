@@ -1,6 +1,7 @@
 """Telling whether a model is the one that was saved: by its latents, and by its log density at a few points.
 
-The density covers priors, data and the arithmetic between them, however a release builds its graph.
+The density covers priors, data and the arithmetic between them, however a release builds its graph. It does not
+show a bound that is far from those points, so their unconstrained coordinates are compared too.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from bpsp_opt.model.model import Model
 
 PROBES = 3
 TOLERANCE = 1e-11  # of the summed sizes of a log density's terms, for another machine's rounding
+COORDINATE_TOLERANCE = 1e-8  # wider, since a distance from a bound or a Cholesky factor loses digits
 
 
 def outline(model: Model) -> dict[str, Any]:
@@ -38,6 +40,11 @@ def log_densities(model: Model, points: dict[str, Floats]) -> tuple[Floats, Floa
             values[:, names.index(name)] += weight * part.sum(axis=1)
             sizes[:, names.index(name)] += weight * np.abs(part).sum(axis=1)
     return values, sizes
+
+
+def coordinates(model: Model, points: dict[str, Floats]) -> Floats:
+    """The points on the unconstrained scale, on which q is stored."""
+    return Density(model).unconstrain(points) if model.latents else np.zeros((PROBES, 0))
 
 
 def _another_model(path: Any, difference: str) -> DataError:
@@ -74,3 +81,10 @@ def check_densities(path: Any, model: Model, points: dict[str, Floats], saved: F
     for part, same in zip(parts, is_same.all(axis=0)):
         if not same:
             raise _another_model(path, part)
+
+
+def check_coordinates(path: Any, model: Model, points: dict[str, Floats], saved: Floats) -> None:
+    is_same = np.isclose(coordinates(model, points), saved, rtol=0, atol=COORDINATE_TOLERANCE, equal_nan=True)
+    if not is_same.all():
+        latent = Density(model).owner(int(is_same.all(axis=0).argmin()))
+        raise _another_model(path, f"the prior of {latent.name!r} had other bounds")
