@@ -65,7 +65,8 @@ class UserFunction:
 
     def __call__(self, *batches: Array) -> Array:
         traced = any(isbox(batch) for batch in batches)
-        draws = len(batches[0])
+        draws = max(len(batch) for batch in batches)
+        batches = tuple(x if len(x) == draws else np.repeat(x, draws, axis=0) for x in batches)  # constants
         try:
             if self.vectorized:
                 result = self._call(batches)

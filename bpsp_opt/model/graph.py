@@ -11,6 +11,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval, isbox
 from scipy import sparse
 
 from bpsp_opt.arrays import MAX_VALUES, Array, Floats, Ints, Shape
@@ -43,6 +44,7 @@ class Op:
         if self.size > MAX_VALUES:
             raise ModelError(f"A value of shape {shape} is past the limit of {MAX_VALUES:,} entries. Check its axes.")
         self.is_outcome: bool = any(arg.is_outcome for arg in args)
+        self.has_gaps: bool = any(arg.has_gaps for arg in args)  # whether missing data may make an entry NaN
 
     def compute(self, *values: Array) -> Array:
         raise NotImplementedError
@@ -87,6 +89,7 @@ class Constant(Op):
     def __init__(self, value: Array) -> None:
         self.value = np.asarray(value, dtype=float)
         super().__init__(self.value.shape)
+        self.has_gaps = bool(np.isnan(self.value).any())
 
     def compute(self, *values: Array) -> Array:
         return self.value
@@ -103,7 +106,12 @@ class Elementwise(Op):
         function = self.function
         if isinstance(function, str):
             function = getattr(special if function in SPECIAL else anp, function)
-        result = function(*(pad(v, arg, len(self.shape)) for v, arg in zip(values, self.args)))
+        padded = [pad(v, arg, len(self.shape)) for v, arg in zip(values, self.args)]
+        if self.has_gaps and any(map(isbox, padded)):
+            # An entry that nothing uses has a gradient of zero, but zero times its NaN would spoil the rest.
+            gaps = np.isnan(function(*map(getval, padded)))
+            padded = [special.held_at(gaps, v) if isbox(v) else v for v in padded] if gaps.any() else padded
+        result = function(*padded)
         return result.astype(float) if result.dtype == bool else result
 
     def untraced(self) -> Callable[..., Floats]:
@@ -190,6 +198,10 @@ class Random(Op):
 
 class Slot(Op):
     """A value that a recursion hands to its step."""
+
+    def __init__(self, shape: Shape, has_gaps: bool = False) -> None:
+        super().__init__(shape)
+        self.has_gaps = has_gaps
 
 
 def pad(value: Array, op: Op, ndim: int) -> Array:

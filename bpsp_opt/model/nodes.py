@@ -307,9 +307,9 @@ def apply(fn: Callable[..., Any], *nodes: Any, vectorized: bool = False) -> Node
     draws = max((n for op in ops for n in op.shape if n < 16), default=1) + 1  # unlike any short axis
     with np.errstate(all="ignore"):
         try:
-            example = function(*graph.typical_values(ops, draws))
+            example = Batched(function, (), *ops).compute(*graph.typical_values(ops, draws))
         except Error:
             raise
         except Exception as error:
             raise ModelError(f"bp.apply: {function.name} failed on an example draw: {error!r}") from error
-    return Node(Batched(function, anp.shape(example)[1:], *ops))
+    return Node(folded(Batched(function, anp.shape(example)[1:], *ops)))

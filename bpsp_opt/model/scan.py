@@ -27,7 +27,8 @@ def scan(step: Callable[..., Any], start: Any, *inputs: Any) -> Any:
         The state before the first row: a number, an array or a node; or a tuple of them. It is broadcast to
         the shape that `step` returns.
     *inputs
-        Arrays, pandas objects or nodes, all as long on axis 0. Noise for each row goes here.
+        Arrays, pandas objects or nodes, all as long on axis 0. Noise for each row goes here. To step over a gap,
+        write `np.where(np.isnan(row), state, ...)`.
 
     Returns
     -------
@@ -46,9 +47,10 @@ def scan(step: Callable[..., Any], start: Any, *inputs: Any) -> Any:
     starts = [as_node(part, "The start of bp.scan") for part in (start if is_tuple else [start])]
     if not starts:
         raise ModelError("The start of bp.scan is an empty tuple. Give it one entry for each part of the state.")
-    rows = [Node(Slot(table.shape[1:]), table.labels[1:]) for table in tables]
+    has_gaps = any(given.op.has_gaps for given in (*tables, *starts))
+    rows = [Node(Slot(table.shape[1:], has_gaps), table.labels[1:]) for table in tables]
     for _ in range(MAX_WIDENINGS):
-        states = [Node(Slot(part.shape), part.labels) for part in starts]
+        states = [Node(Slot(part.shape, has_gaps), part.labels) for part in starts]
         results = _called(step, tuple(states) if is_tuple else states[0], rows)
         pairs = [_matched(first, later) for first, later in zip(starts, results)]
         starts, results = [first for first, _ in pairs], [later for _, later in pairs]

@@ -173,6 +173,15 @@ multiply = _with_partials(np.multiply, lambda _, x, y: y, lambda _, x, y: x)
 
 
 @primitive
+def held_at(gaps: Array, x: Array) -> Array:
+    """`x` in the shape of `gaps`, where it takes no gradient, not even a NaN."""
+    return np.broadcast_to(x, gaps.shape)
+
+
+defvjp(held_at, None, lambda _, gaps, x: lambda g: unbroadcast(np.where(gaps, 0.0, g), np.shape(x)))
+
+
+@primitive
 def _attach(value: Array, partials: list[Array], *args: Array) -> Array:
     return value
 

@@ -157,6 +157,13 @@ def test_categories_give_the_conjugate_posterior_by_label():
     np.testing.assert_allclose(np.bincount(scenarios["next"].astype(int)) / 8192, mean, atol=0.01)
 
 
+def test_categories_that_are_labelled_with_their_numbers_go_by_label():
+    shares, model = pd.Series([2] * 5 + [0] * 2 + [1]).value_counts(normalize=True), bp.Model()
+    model.predict("next", bp.Categorical(shares))
+    drawn = model.prior().scenarios(1024)["next"].astype(int)
+    np.testing.assert_allclose(np.bincount(drawn) / 1024, [2 / 8, 1 / 8, 5 / 8], atol=0.01)
+
+
 def test_a_prior_with_a_point_mass_is_refused():
     spiked = bp.ZeroInflated(bp.Normal(10, 5), 0.5)
     for prior in (spiked, bp.Mixture([0.5, 0.5], [spiked, bp.Normal(0, 1)]), bp.Truncated(spiked, -1)):

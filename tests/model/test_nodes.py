@@ -127,3 +127,22 @@ def test_one_set_of_labels_in_two_orders_is_refused_where_only_position_links_th
     with pytest.raises(bp.DataError, match="another order"):
         model.predict("demand", bp.Poisson(rate), labels=["c", "a", "b"])
     model.predict("demand", bp.Poisson(rate[[2, 0, 1]]), labels=["c", "a", "b"])
+
+
+def test_a_gap_that_where_leaves_out_leaves_the_gradient_whole():
+    price, model = np.array([1.0, np.nan, 3.0]), bp.Model()
+    effect = np.exp(model.latent("slope", bp.Normal(0, 1)) * price) / model.latent("scale", bp.LogNormal(0, 1))
+    model.observe("y", bp.Normal(np.where(np.isnan(price), 0, effect), 1), [1, 0, 2])
+    assert_gradient(Density(model), np.array([0.3, -0.2]))
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_apply_takes_named_constants(vectorized):
+    model = bp.Model()
+    price, rate = model.derive("price", [2.0, 3.0]), model.latent("rate", bp.Gamma(2, 1), size=2)
+    model.derive("revenue", bp.apply(lambda p, r: p * r, price, rate, vectorized=vectorized))
+    model.derive("doubled", bp.apply(lambda p: 2 * p, price, vectorized=vectorized))
+    for source in (model.prior(), model.prior().assign(price=[5.0, 7.0])):
+        scenarios = source.scenarios(8)
+        np.testing.assert_allclose(scenarios["revenue"], scenarios["price"] * scenarios["rate"])
+        np.testing.assert_allclose(scenarios["doubled"], 2 * scenarios["price"])

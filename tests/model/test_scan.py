@@ -90,3 +90,24 @@ def test_mistakes_are_named():
         with pytest.raises(bp.ModelError, match=words):
             bp.scan(*arguments)
     assert not model.named
+
+
+@pytest.mark.parametrize("steps_over", [True, False])
+def test_gaps_in_the_rows_leave_the_gradient_whole(steps_over):
+    table = ROWS.copy()
+    table[6:, 1] = np.nan  # a series that ends early needs no care
+    if steps_over:
+        table[3, 0] = np.nan
+
+    def step(level, seen):
+        moved = level + gain * (seen - level)
+        return np.where(np.isnan(seen), level, moved) if steps_over else moved
+
+    model = bp.Model()
+    gain = model.latent("gain", bp.Normal(0, 1), size=3)
+    model.observe("y", bp.Normal(bp.scan(step, 0.0, table)[:-1], 1), table[1:])
+    density, at = Density(model, prior=False), np.array([0.2, 0.5, 0.7])
+    smoothed = [pd.Series([0, *y]).ewm(alpha=a, adjust=False, ignore_na=True).mean() for a, y in zip(at, table.T)]
+    errors = table[1:] - np.transpose(smoothed)[1:-1]
+    assert density(at[None])[0] == pytest.approx(-np.nansum(errors**2 + np.log(2 * np.pi)) / 2)
+    assert_gradient(density, at)

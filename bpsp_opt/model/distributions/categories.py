@@ -22,6 +22,8 @@ from bpsp_opt.tables import Labels
 class Categorical(Distribution):
     """One of the numbers 0 to K - 1, with the probabilities on the last axis of `p`.
 
+    If that axis is labelled with those numbers, as the result of `value_counts` is, they go by label.
+
     Examples
     --------
     >>> shares = model.latent("shares", bp.Dirichlet(np.ones(3)))
@@ -32,7 +34,9 @@ class Categorical(Distribution):
 
     def __init__(self, p: Any) -> None:
         shares = checked_shares(p, "Categorical's p")
-        super().__init__(*(shares[..., k] for k in range(shares.shape[-1])))
+        numbers, labels = range(shares.shape[-1]), shares.labels[-1]
+        places = np.argsort(list(labels)) if labels is not None and set(labels) == set(numbers) else numbers
+        super().__init__(*(shares[..., int(k)] for k in places))
 
     def bounds(self) -> tuple[Any, Any]:
         return 0.0, len(self.nodes) - 1.0
