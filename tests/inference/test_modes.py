@@ -119,3 +119,25 @@ def test_all_series_change_regime_together_with_their_hierarchy():
     likelihood = 30 * np.log(stats.norm.pdf(logs, mu[..., None], sd[..., None]) @ each.prod(axis=1))
     weights = special.softmax(likelihood + stats.norm.logpdf(mu, 3, 0.5) + stats.gamma.logpdf(sd, 20, scale=0.04))
     assert bp.fit(model).refine().draws(4096)["mu"].mean() == pytest.approx((weights * mu).sum(), abs=0.01)
+
+
+@pytest.mark.parametrize("size", [None, 8], ids=["shared", "by series"])
+def test_two_scales_that_can_trade_places(size):
+    """Nothing in the graph folds, yet either scale can explain the spread. By symmetry each does half the time."""
+    model = bp.Model()
+    first, second = (model.latent(name, bp.LogNormal(0, 0.7), size=size) for name in ("first", "second"))
+    mean = model.latent("mean", bp.Normal(0, 10), size=None if size else 8)
+    data = np.random.default_rng(0).normal(0, 30, (30, 8))
+    model.observe("y", bp.Normal(mean, np.sqrt(first**2 + second**2)), data)
+    draws = bp.fit(model).refine().draws(4096)
+    np.testing.assert_allclose((draws["first"] > draws["second"]).mean(axis=0), 0.5, atol=0.05)
+
+
+def test_a_far_mean_or_a_wide_spread_in_a_normal_hierarchy():
+    y, model = 10 + np.random.default_rng(0).normal(0, 0.2, 12), bp.Model()
+    prior = bp.Normal(model.latent("mean", bp.Normal(0, 1)), model.latent("spread", bp.HalfNormal(2)))
+    model.observe("y", bp.Normal(model.latent("x", prior, size=12), 0.1), y)
+    grid = np.geomspace(0.01, 50, 300)
+    evidence = [stats.multivariate_normal.logpdf(y, cov=1 + (0.01 + s**2) * np.eye(12)) for s in grid]
+    exact = special.softmax(evidence + np.log(grid) - grid**2 / 8)[grid > 1.5].sum()
+    assert (bp.fit(model).refine().draws(4096)["spread"] > 1.5).mean() == pytest.approx(exact, abs=0.04)

@@ -210,7 +210,7 @@ def test_refine_stops_at_the_deadline_and_keeps_nothing(monkeypatch, checks):
     with monkeypatch.context() as patch, pytest.raises(clock.OutOfTime):
         patch.setattr(clock, "is_late", lambda: next(calls) >= checks)
         posterior.refine()
-    with pytest.raises(bp.SolverError, match="time limit"):
+    with pytest.raises(bp.SolverError, match="time_limit"):
         posterior.refine(time_limit=1e-9)
     assert posterior.refine(time_limit=600).family.startswith("exact")
 

@@ -160,7 +160,10 @@ def _tops(density: Density, blocks: Blocks, centre: Floats, reach: Floats, ends:
 def block_modes(
     density: Density, blocks: Blocks, centre: Floats, sd: Floats, rng: np.random.Generator, thorough: bool
 ) -> Modes | None:
-    """None if nothing suggests a second mode. A `thorough` search does not wait for such a sign."""
+    """None if the blocks are single coordinates whose lines show no second mode, unless the search is `thorough`.
+
+    Larger blocks are always climbed from prior draws: two latents that explain the same data can trade places.
+    """
     held = np.where(blocks.of < 0, centre, np.nan)
     near = near_reach(centre, sd)
     draws = prior_draws(density, 2 * STARTS if thorough else 2, rng, held)
@@ -174,7 +177,7 @@ def block_modes(
         np.vstack([mirrored, np.clip(draws[:2], centre - near, centre + near)]),
         thorough,
     )
-    if not thorough and not len(tops):
+    if not thorough and not len(tops) and blocks.largest == 1:
         return None
     count = power_of_two(SEARCH_WORK * blocks.count / density.work, 2, STARTS)
     search, starts = _Search(density, blocks, centre, sd), np.vstack([centre, mirrored, tops])

@@ -3,9 +3,10 @@
 import numpy as np
 
 from bpsp_opt import clock
-from bpsp_opt.arrays import Floats, quietly
+from bpsp_opt.arrays import Floats, power_of_two, quietly
 from bpsp_opt.errors import Error
-from bpsp_opt.inference.modes.search import LINE_WORK, MAX_AXES, NEGLIGIBLE
+from bpsp_opt.inference.modes.climbing import climb
+from bpsp_opt.inference.modes.search import LINE_WORK, MAX_AXES, NEGLIGIBLE, STARTS
 from bpsp_opt.inference.modes.starts import PATH, are_separated, line_tops, near_reach, prior_draws
 from bpsp_opt.inference.variational import elbo
 from bpsp_opt.inference.variational.families import Family
@@ -14,6 +15,24 @@ from bpsp_opt.model.density import Density
 
 APART = 4.0  # standard deviations in some shared coordinate
 CHEAP = 1 << 14  # numbers in one evaluation of a model that affords more starts
+CLIMB_WORK = 1 << 16  # numbers computed in one step of all climbs
+MOST_PEAKS = 4
+
+
+def _other_peaks(density: Density, q: Family, draws: Floats) -> list[Floats]:
+    """Climbs in one batch cost less than one fit. Those that end high, and away from q's peak, are worth a fit."""
+    shared, whole = density.blocks.shared, Blocks.whole(density.dim)
+    starts = np.vstack([q.mean, np.where(density.blocks.of < 0, draws, q.mean)])
+    points, heights, _ = climb(density, whole, starts, q.sd)
+    peaks = [points[0]]
+    for k in np.argsort(-heights[:, 0]):
+        # A peak can make up for some depth by its width.
+        if len(peaks) > MOST_PEAKS or not heights[k, 0] > heights[0, 0] - 3 * NEGLIGIBLE - density.dim:
+            break
+        is_apart = (np.abs(points[k] - peaks) / q.sd)[:, shared].max(axis=1).min() > APART
+        if is_apart and are_separated(density, whole, points[k], np.array(peaks)).all():
+            peaks.append(points[k])
+    return peaks[1:]
 
 
 def _starts(density: Density, q: Family, rng: np.random.Generator, thorough: bool) -> list[Floats]:
@@ -28,6 +47,7 @@ def _starts(density: Density, q: Family, rng: np.random.Generator, thorough: boo
         axes = (np.arange(density.dim) == shared[:, None]) * reach
         ends = np.vstack([nearby(2), q.mean + axes, q.mean - axes])
         found = list(line_tops(density, Blocks.whole(density.dim), q.mean, ends, PATH, 4))
+    found += _other_peaks(density, q, nearby(power_of_two(CLIMB_WORK / density.work, 2, STARTS)))
     if thorough:
         starts = nearby(6 if density.work < CHEAP else 2)
         # Blocks at the middle of their prior go the same way, where scattered ones would hold each other back.
