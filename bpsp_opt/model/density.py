@@ -93,8 +93,8 @@ class Density:
         """The same distribution, in other coordinates for some latents."""
         return self._changed(supports={**self.supports, **charts})
 
-    def without_prior_of(self, latent: Random) -> "Density":
-        return self._changed(flat=[latent])
+    def without_prior_of(self, *latents: Random) -> "Density":
+        return self._changed(flat=latents)
 
     @cached_property
     def structure(self) -> Structure:
@@ -181,11 +181,11 @@ class Density:
             part = op.distribution.log_density(values[op], *op.aligned(values[arg] for arg in op.args))
             if jacobians[op] is not None:
                 part = part + np.reshape(jacobians[op], (len(z), *batch_shape(op), -1)).sum(axis=-1)
-            parts.append(part)
+            parts.append(None if op in self.flat else part)
         parts += [weight * values[term] for weight, term in self._by_entry]
         total = np.zeros((summing[0].shape[0], len(z)))
         for matrix, part in zip(summing, parts):
-            if matrix.nnz:
+            if matrix.nnz and part is not None:
                 total += matrix @ part.reshape(len(z), -1).T
         return (total.T,)
 

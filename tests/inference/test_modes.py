@@ -141,3 +141,23 @@ def test_a_far_mean_or_a_wide_spread_in_a_normal_hierarchy():
     evidence = [stats.multivariate_normal.logpdf(y, cov=1 + (0.01 + s**2) * np.eye(12)) for s in grid]
     exact = special.softmax(evidence + np.log(grid) - grid**2 / 8)[grid > 1.5].sum()
     assert (bp.fit(model).refine().draws(4096)["spread"] > 1.5).mean() == pytest.approx(exact, abs=0.04)
+
+
+@pytest.mark.parametrize("size", [None, 4], ids=["shared", "by series"])
+def test_a_mode_at_the_data_that_the_prior_conflicts_with(size):
+    """q explains counts of 400 by a huge variance. Quadrature gives 99.98% or more to a mean of 400 instead."""
+    counts, model = np.random.default_rng(0).poisson(400, (12, 1)), bp.Model()
+    mean = model.latent("mean", bp.LogNormal(0, 0.5), size=4)
+    dispersion = model.latent("dispersion", bp.LogNormal(1, 2), size=size)
+    model.observe("y", bp.NegativeBinomial(mean, dispersion), np.tile(counts, 4))
+    assert (bp.fit(model).refine().draws(4096)["mean"] > 300).mean() > 0.99
+
+
+def test_modes_at_the_peak_and_in_the_tail_of_a_student_prior():
+    y, model = np.array([5.5, 5.9, 6.1, 6.4, 7.0]), bp.Model()
+    jump = model.latent("jump", bp.StudentT(4, 0, 0.03), size=5)
+    model.observe("y", bp.Normal(jump + model.latent("usual", bp.Normal(0, 1), size=5), 0.1), y)
+    grid = np.linspace(-6, 15, 9001)[:, None]
+    exact = special.softmax(stats.t.logpdf(grid, 4, 0, 0.03) + stats.norm.logpdf(y, grid, 1.01**0.5), axis=0)
+    is_far = bp.fit(model).refine().draws(8192)["jump"] > 1
+    np.testing.assert_allclose(is_far.mean(axis=0), exact[grid[:, 0] > 1].sum(axis=0), atol=0.03)

@@ -5,10 +5,12 @@ from collections import deque
 import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask, quietly
+from bpsp_opt.inference.modes.folding import has_heavy_tails
 from bpsp_opt.model.blocks import Blocks
 from bpsp_opt.model.density import Density
 
 ITERATIONS = 250
+ROUGH_ITERATIONS = 40  # towards a start, which need not be a maximum
 MEMORY = 30  # steps
 MEMORY_VALUES = 1 << 23
 TOLERANCE = 1e-3  # nats still to be gained
@@ -16,7 +18,9 @@ SUFFICIENT = 1e-4  # the share of the predicted gain that a step must deliver
 
 
 @quietly
-def climb(density: Density, blocks: Blocks, starts: Floats, sd: Floats) -> tuple[Floats, Floats, Mask]:
+def climb(
+    density: Density, blocks: Blocks, starts: Floats, sd: Floats, iterations: int = ITERATIONS
+) -> tuple[Floats, Floats, Mask]:
     """The points reached; and by start and block, their heights and whether they are maxima."""
     total, spread = blocks.total, blocks.spread
 
@@ -31,7 +35,7 @@ def climb(density: Density, blocks: Blocks, starts: Floats, sd: Floats) -> tuple
     done = heights == -np.inf
     remembered = int(np.clip(MEMORY_VALUES // starts.size, 4, min(MEMORY, 3 + 2 * blocks.largest)))
     memory: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=remembered)
-    for _ in range(ITERATIONS):
+    for _ in range(iterations):
         step, shares = slope.copy(), []
         for moved, fall, inverse in reversed(memory):
             shares.append(inverse * total(moved * step))
@@ -59,3 +63,14 @@ def climb(density: Density, blocks: Blocks, starts: Floats, sd: Floats) -> tuple
         points += step * sd * spread(gained)
         heights, slope = np.where(gained, new_heights, heights), np.where(spread(gained), new_slope, slope)
     return points, heights, done & (heights > -np.inf)
+
+
+def favoured_by_data(density: Density, blocks: Blocks, centre: Floats, sd: Floats) -> Floats:
+    """Starts for modes at which priors give way to the data, so that no prior draw leads to them.
+
+    One is near the likelihood's peak. In the other, only the priors with heavy tails give way.
+    """
+    latents = density.model.latents
+    heavy = [op for op in latents if has_heavy_tails(op.distribution)]
+    relaxed = [density.without_prior_of(*ops) for ops in dict.fromkeys([tuple(latents), tuple(heavy)]) if ops]
+    return np.vstack([climb(each, blocks, centre[None], sd, ROUGH_ITERATIONS)[0] for each in relaxed])

@@ -3,7 +3,7 @@
 from bpsp_opt.model.batched import UserFunction, matmul
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.distributions.base import Distribution
-from bpsp_opt.model.distributions.continuous import StudentT
+from bpsp_opt.model.distributions.continuous import HalfCauchy, StudentT
 from bpsp_opt.model.distributions.mixtures import Mixture
 from bpsp_opt.model.graph import Constant, Elementwise, Gather, Op, Random, in_order
 from bpsp_opt.model.observations import Data
@@ -23,13 +23,17 @@ def is_mixture(distribution: Distribution) -> bool:
     return any(isinstance(x, Mixture) or not type(x).__module__.startswith("bpsp_opt.") for x in parts_of(distribution))
 
 
+def has_heavy_tails(distribution: Distribution) -> bool:
+    return any(isinstance(part, StudentT | HalfCauchy) for part in parts_of(distribution))
+
+
 def may_fold(density: Density) -> bool:
     """Whether distant latents can fit alike: through a mixture, heavy tails, or a map that is not monotone."""
     observed = [seen.distribution for seen in density.model.observations if isinstance(seen, Data)]
     given = [*(op.distribution for op in density.model.latents), *observed]
     if len(observed) < len(density.model.observations) or any(map(is_mixture, given)):
         return True
-    if any(isinstance(part, StudentT) for distribution in observed for part in parts_of(distribution)):
+    if any(map(has_heavy_tails, observed)):
         return True
     return _folds(in_order(parameter for distribution in given for parameter in distribution.parameters))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask, power_of_two, quietly
 from bpsp_opt.inference.curvature import block_curvatures, inverse_root
-from bpsp_opt.inference.modes.climbing import climb
+from bpsp_opt.inference.modes.climbing import climb, favoured_by_data
 from bpsp_opt.inference.modes.starts import PATH, are_separated, line_tops, near_reach, prior_draws
 from bpsp_opt.inference.proposals import Component, Proposal, diagonal
 from bpsp_opt.model.blocks import BlockMatrix, Blocks
@@ -62,8 +62,10 @@ class Modes:
 
 
 class _Search:
-    def __init__(self, density: Density, blocks: Blocks, centre: Floats, sd: Floats) -> None:
+    def __init__(self, density: Density, blocks: Blocks, centre: Floats, sd: Floats, prior_sd: Floats) -> None:
         self.density, self.blocks, self.centre, self.sd = density, blocks, centre, sd
+        # A step of q's size would leap out of a mode that is as narrow as the prior's peak.
+        self.stride = np.where(prior_sd > 0, np.minimum(sd, prior_sd), sd)
         self.counts, self.is_crowded = np.zeros(blocks.count, dtype=np.intp), np.zeros(blocks.count, dtype=bool)
         self.means, self.strays = np.empty((0, density.dim)), np.empty((0, density.dim))
         self.heights = np.empty((0, blocks.count))
@@ -113,7 +115,7 @@ class _Search:
     def explore(self, starts: Floats) -> bool:
         """Climb from each start. Returns whether some block has a new mode that matters."""
         is_first = not self.components
-        points, heights, are_tops = climb(self.density, self.blocks, starts, self.sd)
+        points, heights, are_tops = climb(self.density, self.blocks, starts, self.stride)
         if is_first:  # the fit's own mode counts even if its climb is unfinished, as in a funnel
             point = np.where(self.blocks.spread(are_tops[0]), points[0], self.centre)
             height = np.nan_to_num(self.density.by_block(point[None], self.blocks)[0])
@@ -180,7 +182,9 @@ def block_modes(
     if not thorough and not len(tops) and blocks.largest == 1:
         return None
     count = power_of_two(SEARCH_WORK * blocks.count / density.work, 2, STARTS)
-    search, starts = _Search(density, blocks, centre, sd), np.vstack([centre, mirrored, tops])
+    low, high = np.quantile(prior_draws(density, 2 * STARTS, rng, held), [0.1, 0.9], axis=0)
+    search = _Search(density, blocks, centre, sd, (high - low) / 2)
+    starts = np.vstack([centre, mirrored, tops, favoured_by_data(density, blocks, centre, sd)])
     fruitless = 0
     for _ in range(MAX_ROUNDS):
         fresh = prior_draws(density, count, rng, held)
@@ -195,6 +199,5 @@ def block_modes(
         starts = np.take_along_axis(means, parents.astype(np.intp), axis=0)
     else:
         search.is_crowded |= search.counts == search.counts.max()
-    low, high = np.quantile(prior_draws(density, 2 * STARTS, rng, held), [0.1, 0.9], axis=0)
     width = np.where(blocks.of < 0, 1.0, np.clip((high - low) / 2, sd, reach))
     return search.result(Component((low + high) / 2, diagonal(blocks, width), np.zeros(blocks.count)))
