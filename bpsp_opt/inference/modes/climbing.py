@@ -15,6 +15,13 @@ MEMORY = 30  # steps
 MEMORY_VALUES = 1 << 23
 TOLERANCE = 1e-3  # nats still to be gained
 SUFFICIENT = 1e-4  # the share of the predicted gain that a step must deliver
+FEW_TIED = 64  # coordinates that depend on each other, up to which a climb takes few steps
+SMALL_MODEL = 1 << 19  # numbers computed x dimensions, up to which many steps cost little
+
+
+def is_quick(density: Density, tied: int) -> bool:
+    """Whether climbs cost little beside sampling, where `tied` coordinates depend on each other."""
+    return tied <= FEW_TIED or density.work * density.dim <= SMALL_MODEL
 
 
 @quietly

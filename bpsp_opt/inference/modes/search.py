@@ -6,7 +6,7 @@ import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask, power_of_two, quietly
 from bpsp_opt.inference.curvature import block_curvatures, inverse_root
-from bpsp_opt.inference.modes.climbing import climb, favoured_by_data
+from bpsp_opt.inference.modes.climbing import climb, favoured_by_data, is_quick
 from bpsp_opt.inference.modes.starts import PATH, are_separated, line_tops, near_reach, prior_draws
 from bpsp_opt.inference.proposals import Component, Proposal, diagonal
 from bpsp_opt.model.blocks import BlockMatrix, Blocks
@@ -162,9 +162,9 @@ def _tops(density: Density, blocks: Blocks, centre: Floats, reach: Floats, ends:
 def block_modes(
     density: Density, blocks: Blocks, centre: Floats, sd: Floats, rng: np.random.Generator, thorough: bool
 ) -> Modes | None:
-    """None if the blocks are single coordinates whose lines show no second mode, unless the search is `thorough`.
+    """None if lines show no second mode, and nothing else calls for climbs from prior draws.
 
-    Larger blocks are always climbed from prior draws: two latents that explain the same data can trade places.
+    A `thorough` search does. So do blocks of several coordinates: two may explain the same data.
     """
     held = np.where(blocks.of < 0, centre, np.nan)
     near = near_reach(centre, sd)
@@ -179,7 +179,7 @@ def block_modes(
         np.vstack([mirrored, np.clip(draws[:2], centre - near, centre + near)]),
         thorough,
     )
-    if not thorough and not len(tops) and blocks.largest == 1:
+    if not (thorough or len(tops) or (blocks.largest > 1 and is_quick(density, blocks.largest))):
         return None
     count = power_of_two(SEARCH_WORK * blocks.count / density.work, 2, STARTS)
     low, high = np.quantile(prior_draws(density, 2 * STARTS, rng, held), [0.1, 0.9], axis=0)

@@ -5,7 +5,7 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, power_of_two, quietly
 from bpsp_opt.errors import Error
-from bpsp_opt.inference.modes.climbing import climb, favoured_by_data
+from bpsp_opt.inference.modes.climbing import climb, favoured_by_data, is_quick
 from bpsp_opt.inference.modes.search import LINE_WORK, MAX_AXES, NEGLIGIBLE, STARTS
 from bpsp_opt.inference.modes.starts import PATH, are_separated, line_tops, near_reach, prior_draws
 from bpsp_opt.inference.variational import elbo
@@ -19,11 +19,11 @@ CLIMB_WORK = 1 << 16  # numbers computed in one step of all climbs
 MOST_PEAKS = 4
 
 
-def _other_peaks(density: Density, q: Family, starts: list[Floats]) -> list[Floats]:
+def _other_peaks(density: Density, q: Family, starts: Floats) -> list[Floats]:
     """Climbs in one batch cost less than one fit. Those that end high, and away from q's peak, are worth a fit."""
     shared, whole = density.blocks.shared, Blocks.whole(density.dim)
     favoured = favoured_by_data(density, whole, q.mean, q.sd)
-    points, heights, _ = climb(density, whole, np.vstack([q.mean, *starts, favoured]), q.sd)
+    points, heights, _ = climb(density, whole, np.vstack([q.mean, starts, favoured]), q.sd)
     peaks = [points[0]]
     for k in np.argsort(-heights[:, 0]):
         # A peak can make up for some depth by its width.
@@ -42,15 +42,15 @@ def _starts(density: Density, q: Family, rng: np.random.Generator, thorough: boo
         return np.vstack([np.clip(prior_draws(density, count, rng), q.mean - reach, q.mean + reach), -q.mean])
 
     shared = density.blocks.shared[: min(LINE_WORK // (2 * len(PATH) * density.work), MAX_AXES)]
-    tops = []
+    found = []
     if len(shared):
         axes = (np.arange(density.dim) == shared[:, None]) * reach
         ends = np.vstack([nearby(2), q.mean + axes, q.mean - axes])
-        tops = list(line_tops(density, Blocks.whole(density.dim), q.mean, ends, PATH, 4))
-    draws = nearby(power_of_two(CLIMB_WORK / density.work, 2, STARTS))
-    found = _other_peaks(density, q, [*tops, *np.where(density.blocks.of < 0, draws, q.mean)])
+        found = list(line_tops(density, Blocks.whole(density.dim), q.mean, ends, PATH, 4))
+    if is_quick(density, len(density.blocks.shared) + density.blocks.largest):
+        draws = nearby(power_of_two(CLIMB_WORK / density.work, 2, STARTS))
+        found += _other_peaks(density, q, np.where(density.blocks.of < 0, draws, q.mean))
     if thorough:
-        found += tops
         starts = nearby(6 if density.work < CHEAP else 2)
         # Blocks at the middle of their prior go the same way, where scattered ones would hold each other back.
         for start in starts[:-1]:
