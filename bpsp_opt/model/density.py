@@ -6,7 +6,6 @@ from contextvars import copy_context
 from copy import copy
 from functools import cached_property, partial
 from math import prod
-from os import cpu_count
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from autograd.extend import SparseObject, defvjp, primitive, vspace
 
 from bpsp_opt import clock
 from bpsp_opt.arrays import Array, Floats, Shape, chunks, quietly
+from bpsp_opt.cores import usable_cores
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
 from bpsp_opt.model.blocks import Blocks
@@ -210,7 +210,7 @@ class Density:
         parts = [z[part] for part in chunks(len(z), self.width, CHUNK)]
         if len(parts) == 1:
             return self._chunk(function, failed, z)
-        with ThreadPoolExecutor(min(MAX_THREADS, cpu_count() or 1)) as pool:  # NumPy releases the GIL
+        with ThreadPoolExecutor(min(MAX_THREADS, usable_cores())) as pool:  # NumPy releases the GIL
             jobs = [pool.submit(copy_context().run, self._chunk, function, failed, part) for part in parts]
             return _joined([job.result() for job in jobs])
 
