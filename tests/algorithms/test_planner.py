@@ -34,6 +34,7 @@ def test_the_trace_and_the_log_give_each_refusal(caplog):
         "averaged": "refused",
         "separable": "refused",
         "benders": "deferred",
+        "relaxed_recourse": "refused",
         "extensive": "optimal",
     }
     assert "small" in trace["reason"]["benders"] and (trace["seconds"] > 0).all()
