@@ -45,6 +45,7 @@ class Problem(Portable):
         recourse: Any = (),
         relax: Any = (),
         risk: Risk | None = None,
+        time: Any = None,
     ) -> None:
         self.language = language_of(program)
         if self.language is None:
@@ -54,7 +55,7 @@ class Problem(Portable):
         self.program, self.uncertain = program, checked_uncertain(uncertain)
         self.decide = as_list(decide)
         self.recourse = None if isinstance(recourse, str) else as_list(recourse)  # None is "rest"
-        self.relax, self.risk = as_list(relax), risk
+        self.relax, self.risk, self.time = as_list(relax), risk, time
         if wrong := [item for item in self.relax if not isinstance(item, Chance | OnAverage)]:
             raise ModelError(f"`relax` lists bp.Chance and bp.OnAverage objects, not {wrong[0]}. Wrap it in one.")
         if not isinstance(risk, Risk | None):

@@ -13,6 +13,7 @@ from bpsp_opt.errors import DataError, ModelError, listing
 from bpsp_opt.program.form import Form, Name
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
+from bpsp_opt.program.timing import Timing
 from bpsp_opt.tables import refuse_cells, to_floats
 
 
@@ -86,6 +87,10 @@ class Reading(ABC):
     @abstractmethod
     def rows_of(self, constraint: Any) -> Ints:
         """The form's rows for one of the user's constraints; none if it is not part of the program."""
+
+    @abstractmethod
+    def timing(self, time: Any) -> Timing:
+        """The periods of the columns and the uncertain values, from a problem's `time`."""
 
     @abstractmethod
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:

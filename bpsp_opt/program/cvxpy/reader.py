@@ -10,7 +10,8 @@ import numpy as np
 
 from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 from bpsp_opt.errors import DataError, ModelError, check_type, listing
-from bpsp_opt.program.cvxpy import rewriting, tensors, writer
+from bpsp_opt.program.cvxpy import rewriting, tensors, timing, writer
+from bpsp_opt.program.timing import Timing
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import AT_LEAST, EQUAL, Form, Name
 from bpsp_opt.program.inputs import ByPosition, Inputs
@@ -192,6 +193,9 @@ class CvxpyReading(Reading):
     def rows_of(self, constraint: Any) -> Ints:
         rows = self._rows.get(getattr(constraint, "id", None), np.zeros(0, dtype=int))  # type: ignore[arg-type]
         return rows[rows >= 0]
+
+    def timing(self, time: Any) -> Timing:
+        return timing.read(time, [*self._decide, *self._recourse], self._parameters, self._columns, self.form)
 
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
         return writer.named_problem(instance, self._decide, columns, self.sign)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name, Sos
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.polynomials import NONE, NUMERIC, Call, Nonlinear, Polynomial, evaluate_call, number
-from bpsp_opt.program.pyomo import components, writer
+from bpsp_opt.program.pyomo import components, timing, writer
+from bpsp_opt.program.timing import Timing
 from bpsp_opt.program.pyomo.expressions import Collector
 from bpsp_opt.program.reading import Reading, Variable, listed_twice, unlisted_variables
 from bpsp_opt.program.sos import with_binaries_for_sos
@@ -242,7 +244,7 @@ class PyomoReading(Reading):
                 var.set_value(None)
         for var, value in zip(self.columns, (z + 0.0).tolist()):
             if not var.fixed:
-                var.set_value(value, skip_validation=True)
+                var.set_value(None if isnan(value) else value, skip_validation=True)
 
     def named_duals(self, duals: Floats) -> dict[Any, Any]:
         totals: dict[Name, float] = defaultdict(float)  # a ranged constraint has two rows
@@ -252,6 +254,9 @@ class PyomoReading(Reading):
 
     def rows_of(self, constraint: Any) -> Ints:
         return np.array([i for entry in components.entries(constraint) for i in self._rows.get(id(entry), ())], int)
+
+    def timing(self, time: Any) -> Timing:
+        return timing.read(time, self._model, self.columns, self.entries, self.form.shape[1])
 
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
         return writer.model_of(instance, columns, rows, self.sign)[0]

@@ -1,0 +1,95 @@
+"""Products that meet only through a budget or a capacity, and are alike enough to be solved in one batch."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from bpsp_opt.arrays import Ints, Mask, largest_by
+from bpsp_opt.periods.stages import Stages, reads
+from bpsp_opt.program.form import EQUAL, Form
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Blocks with one pattern. Each array has a line for each block, of its own items' numbers in the form."""
+
+    columns: Ints
+    rows: Ints
+    terms: Ints
+    features: Ints  # in the order in which they are seen
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
+def tying_rows(stages: Stages) -> Mask:
+    """The certain inequalities that alone join parts with outcomes of their own."""
+    form, terms = stages.form, stages.form.matrix
+    (m, n), uncertain = form.shape, np.unique(reads(form)[0])
+    is_open = form.certain_linear_rows & (form.sense != EQUAL)
+    has_outcome = form.cost.uncertain.copy()
+    has_outcome[terms.column[np.isin(terms.row, uncertain)]] = True
+    while True:
+        part = _components(form, ~is_open)[m:]
+        is_product = np.bincount(part, has_outcome) > 0
+        touched = np.where(is_product[part[terms.column]], part[terms.column], np.nan)
+        is_within = ~(largest_by(terms.row, touched, m) > -largest_by(terms.row, -touched, m))
+        # Short rows go first, so that a set-up joins its product before a capacity could take it.
+        lengths = np.bincount(terms.row, minlength=m)
+        if not (joining := is_open & is_within).any():
+            return is_open
+        is_attached = ~np.isnan(largest_by(terms.row, touched, m))
+        joining &= is_attached if (joining & is_attached).any() else True
+        is_open &= ~(joining & (lengths < 2 * lengths[joining].min() + 1))
+
+
+def _components(form: Form, rows: Mask) -> Ints:
+    """Of the graph of rows and then columns, in which only those rows join columns."""
+    (m, n), terms = form.shape, form.matrix.where(rows[form.matrix.row])
+    graph = sparse.coo_array((np.ones(len(terms)), (terms.row, m + terms.column)), (m + n, m + n))
+    return connected_components(graph, directed=False)[1]
+
+
+def kinds_of(stages: Stages, tying: Mask, priced_features: tuple[Ints, Ints]) -> list[Kind]:
+    """`priced_features` pairs each column with the features that its cost may read."""
+    form, terms, m = stages.form, stages.form.matrix, stages.form.shape[0]
+    component = _components(form, ~tying)
+    count = int(component.max()) + 1
+    row_block, column_block = np.where(tying, -1, component[:m]), component[m:]
+    # What has no outcome, or no rows, would make many tiny kinds. It is cheaper as a single block.
+    rows, read = reads(form)
+    owner = np.append(row_block[rows], column_block[priced_features[0]])
+    read = np.append(read, priced_features[1])
+    is_plain = np.append(np.bincount(row_block[~tying], minlength=count) == 0, False)
+    is_plain[owner] = False
+    row_block, column_block = (np.where(is_plain[own], count, own) for own in (row_block, column_block))
+    pairs = np.unique(np.column_stack([owner, stages.features[read], read]), axis=0)
+    places = np.empty(form.shape[1], dtype=int), np.empty(m, dtype=int)
+    alike: dict[bytes, list[tuple[Ints, ...]]] = defaultdict(list)
+    members = [_members(own, count + 1) for own in (column_block, row_block, row_block[terms.row], pairs[:, 0])]
+    for columns, own_rows, own_terms, own_pairs in zip(*members):
+        if not (columns.size or own_rows.size):
+            continue
+        places[0][columns], places[1][own_rows] = np.arange(len(columns)), np.arange(len(own_rows))
+        local = places[1][terms.row[own_terms]] * len(columns) + places[0][terms.column[own_terms]]
+        features = pairs[own_pairs, 2]
+        pattern = (
+            [len(columns), len(own_rows), len(features)],
+            stages.columns[columns],
+            form.integer[columns],
+            stages.rows[own_rows],
+            form.sense[own_rows],
+            stages.features[features],
+            np.sort(local),
+        )
+        alike[np.concatenate(pattern).tobytes()].append((columns, own_rows, own_terms[np.argsort(local)], features))
+    return [Kind(*map(np.array, zip(*blocks))) for blocks in alike.values()]
+
+
+def _members(blocks: Ints, count: int) -> list[Ints]:
+    """The items of each block. Those of block -1 belong to none."""
+    order = np.argsort(blocks, kind="stable")
+    return np.split(order, np.searchsorted(blocks[order], np.arange(count)))[1:]

@@ -1,0 +1,131 @@
+"""`Layout`: a program over time, taken apart into one small step for each kind of block and stage."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bpsp_opt.arrays import Floats, Ints, Mask, largest_by
+from bpsp_opt.backends.answer import Effort
+from bpsp_opt.backends.backend import Backend
+from bpsp_opt.periods import diagnosis
+from bpsp_opt.periods.blocks import Kind, kinds_of
+from bpsp_opt.periods.stages import Stages
+from bpsp_opt.periods.steps import Step
+from bpsp_opt.program.entries import Entries, Triplets, numbering
+from bpsp_opt.program.form import AT_LEAST, Form
+from bpsp_opt.program.tiling import Tiling
+from bpsp_opt.recourse.program import unbounded
+from bpsp_opt.reformulate.big_m import BigM
+from bpsp_opt.reformulate.units import TYPICAL_SIZE
+
+REACH = 2.0**14  # times its usual size, where a column with no bound gets one: the simplex method starts from a box
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows that read terms >= rhs."""
+
+    terms: Triplets
+    rhs: Entries
+
+    @classmethod
+    def of(cls, form: Form, rows: Ints) -> "Rows":
+        terms = form.matrix.renumbered(numbering(rows, form.shape[0]), np.arange(form.shape[1]))
+        signs = form.sense[rows]
+        return cls(replace(terms, value=terms.value.times(signs[terms.row])), form.rhs[rows].times(signs))
+
+    def __len__(self) -> int:
+        return len(self.rhs)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        moved = replace(other.terms, row=other.terms.row + len(self))
+        return Rows(Triplets.joined(self.terms, moved), Entries.joined(self.rhs, other.rhs))
+
+    def sides(self, z: Floats, features: Floats) -> tuple[Floats, Floats]:
+        """Left and right, by row and path."""
+        terms = self.terms
+        summing = sparse.csr_array((np.ones(len(terms)), (terms.row, np.arange(len(terms)))), (len(self), len(terms)))
+        return summing @ (terms.value.at(features) * z[terms.column]), self.rhs.each(features)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The best plan for the mean outcomes, with no integers. It shows how large things are, and starts the search."""
+
+    z: Floats
+    sizes: Floats
+    duals: Floats  # of the form's rows, and then of the levels
+
+
+class Layout:
+    """`levels` must hold on average, and the form's `tying` rows on every path. Both are priced, in that order."""
+
+    def __init__(self, stages: Stages, levels: Rows, tying: Mask, plan: Plan) -> None:
+        form, self.stages, self.levels, self.plan = stages.form, stages, levels, plan
+        self.tying = np.flatnonzero(tying)
+        self.ties = Rows.of(form, self.tying)
+        self.priced = levels + self.ties
+        own, added = form.cost.slopes.tocoo(), levels.terms.value.slopes.tocoo()
+        priced_features = np.append(own.row, levels.terms.column[added.row]), np.append(own.col, added.col)
+        self.kinds: list[Kind] = kinds_of(stages, tying, priced_features)
+        self.cost_reads = sparse.csr_array((np.ones(len(priced_features[0])), priced_features), form.cost.slopes.shape)
+        self.uses = -self.ties.terms.matrix((len(self.ties), form.shape[1]))  # each is at most its limit
+        self.limits = -self.ties.rhs.base
+
+    @cached_property
+    def steps(self) -> list[list[Step]]:
+        """By kind, and then by stage."""
+        form, reach = self.stages.form, REACH * self.plan.sizes
+        # A bound that is out of reach is as good as none, but one that forces a column far out must stay.
+        lower = np.maximum(form.lower, np.minimum(form.upper, 0) - reach)
+        boxed = replace(self.stages, form=replace(form, lower=lower, upper=np.minimum(form.upper, lower.clip(0) + reach)))
+        uses = [self.uses[self.ties_at(stage)] for stage in range(boxed.count)]
+        return [[Step(boxed, kind, t, self.cost_reads, uses[t]) for t in range(boxed.count)] for kind in self.kinds]
+
+    def ties_at(self, stage: int) -> Ints:
+        return np.flatnonzero(self.stages.rows[self.tying] == stage)
+
+    @property
+    def planned_prices(self) -> Floats:
+        form, duals = self.stages.form, self.plan.duals
+        return np.append(duals[form.shape[0] :], duals[self.tying] * form.sense[self.tying]).clip(0)
+
+    def costs(self, prices: Floats) -> Entries:
+        """With the priced rows moved into the objective."""
+        terms, form = self.priced.terms, self.stages.form
+        places = terms.column, np.arange(len(terms))
+        return form.cost - terms.value.mapped(sparse.csr_array((prices[terms.row], places), (form.shape[1], len(terms))))
+
+
+def planned(stages: Stages, levels: Rows, mean: Floats) -> tuple[Stages, Plan]:
+    """The plan for the `mean` features, and the stages with each big M cut down to what that plan could need."""
+    form = stages.form
+    whole = form.with_rows([diagnosis.LEVEL] * len(levels), levels.terms, AT_LEAST, levels.rhs)
+    instance = Tiling.of_recourse(replace(whole, decisions=0), mean[:, None]).weighted(np.ones(1))
+    big_m = BigM(instance)
+    answer = Backend("").solve(big_m.switched_off(), Effort(needs_every_column=False))
+    if answer.ending == "unbounded":
+        raise unbounded()
+    if answer.ending == "infeasible":
+        raise diagnosis.of_path(stages, mean, "even at the mean outcomes", levels=len(levels) > 0)
+    if answer.z is None or answer.duals is None:
+        raise diagnosis.out_of_time()
+    plan = Plan(answer.z, np.maximum(_usual_sizes(form, mean), np.abs(answer.z)), answer.duals)
+    if not big_m:
+        return stages, plan
+    capped, terms, m = big_m.capped(big_m.caps(plan.sizes)), form.matrix, form.shape[0]
+    is_cut = big_m.rows[terms.row] & form.integer[terms.column] & ~terms.value.uncertain
+    values = replace(terms.value, base=np.where(is_cut, capped.matrix[terms.row, terms.column], terms.value.base))
+    rhs = replace(form.rhs, base=np.where(big_m.rows[:m], capped.rhs[:m] - form.rhs.slopes @ mean, form.rhs.base))
+    return replace(stages, form=replace(form, matrix=replace(terms, value=values), rhs=rhs)), plan
+
+
+def _usual_sizes(form: Form, mean: Floats) -> Floats:
+    """Scaling has made continuous columns alike. An integer one is as large as it must be to fill a row."""
+    terms = form.matrix
+    is_measured = form.rhs.uncertain | (np.bincount(terms.row, ~form.integer[terms.column], form.shape[0]) > 0)
+    entries = np.where(is_measured[terms.row], np.abs(terms.value.at(mean[:, None])[:, 0]), np.nan)
+    filling = TYPICAL_SIZE / np.nan_to_num(largest_by(terms.column, entries, form.shape[1]), nan=np.inf).clip(1e-12)
+    return np.where(form.integer, np.clip(filling, 1, np.maximum(form.upper - form.lower, 1)), TYPICAL_SIZE)

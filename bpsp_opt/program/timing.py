@@ -1,0 +1,50 @@
+"""`Timing`: the period of each variable and uncertain value, as the user's `time` gives it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bpsp_opt.arrays import Floats, Ints
+from bpsp_opt.errors import ModelError
+
+# Periods count from 0. An entry before the first has -1, and one after the last has their number.
+TIMELESS = -2
+INFERRED = -3  # for a column that a reader added, which follows from the columns around it
+MAX_PERIODS = 1000
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A variable in its own shape. An entry that the program does not use has the column -1, and its `constant`."""
+
+    columns: Ints
+    constants: Floats
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`given` has the period of each uncertain entry, and `name_of` says which entry that is."""
+
+    labels: list[Any]
+    columns: Ints
+    given: Ints
+    name_of: Callable[[int], str]
+    variables: dict[str, Spread]
+
+    def __post_init__(self) -> None:
+        if (self.given == TIMELESS).all():
+            raise ModelError(
+                "`time` covers no uncertain value, so nothing is learnt from one period to the next. Give the "
+                "uncertain parameters a time axis, and list them in `time` too."
+            )
+        if len(self.labels) > MAX_PERIODS:
+            raise ModelError(f"`time` has {len(self.labels):,} periods, past the limit of {MAX_PERIODS:,}. Use fewer.")
+
+
+def axis_listed(item: Any) -> tuple[Any, int]:
+    """The component and the axis, from one entry of a `time` list."""
+    if not isinstance(item, tuple):
+        return item, 0
+    if len(item) != 2 or not isinstance(item[1], int):
+        raise ModelError("An entry of `time` is a variable, an uncertain parameter, or a pair of one and its axis.")
+    return item
