@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from bpsp_opt.analysis.scenario_analysis import compare, sweep
     from bpsp_opt.analysis.study import study
     from bpsp_opt.history import tidy_history
+    from bpsp_opt.program.builders.creator import from_scenario_creator
     from bpsp_opt.templates import demand, queues
     from bpsp_opt.templates.arrivals import arrival_model
     from bpsp_opt.templates.demand import demand_model
@@ -65,6 +66,7 @@ _HOMES = {
     "compare": "analysis.scenario_analysis",
     "demand_model": "templates.demand",
     "evaluate": "analysis.evaluate",
+    "from_scenario_creator": "program.builders.creator",
     "optimality_gap": "analysis.gaps",
     "sieve": "templates.sieve",
     "study": "analysis.study",
@@ -143,6 +145,7 @@ __all__ = [
     "expectation",
     "extensive_form",
     "fit",
+    "from_scenario_creator",
     "load",
     "optimality_gap",
     "plots",

@@ -26,6 +26,10 @@ class SolverError(Error):
     """A fit or a solve failed, or the program is unbounded."""
 
 
+class UnboundedError(SolverError):
+    """The objective improves without limit."""
+
+
 def listing(items: Iterable[Any], most: int = 6) -> str:
     """The first few items, for a message."""
     shown = [repr(item.item() if hasattr(item, "item") else item) for item in islice(items, most + 1)]

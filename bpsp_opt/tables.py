@@ -2,6 +2,7 @@
 
 from collections.abc import Sized
 from decimal import Decimal
+from importlib import import_module
 from itertools import product
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -17,13 +18,24 @@ MAX_LABELS = 20_000_000
 
 
 def is_foreign(data: Any) -> bool:
-    """Whether it is a table or a column of Polars, Arrow or xarray."""
-    return hasattr(type(data), "to_pandas") and len(getattr(data, "shape", (0,))) in (1, 2)
+    """Whether it is a table or a column of Polars, Arrow, xarray, or any library with Arrow's interface."""
+    if hasattr(type(data), "to_pandas"):
+        return len(getattr(data, "shape", (0,))) in (1, 2)
+    return hasattr(type(data), "__arrow_c_stream__") and not isinstance(data, pd.DataFrame | pd.Series)
 
 
 def as_pandas(data: Any) -> Any:
     """Another library's table or column as pandas'. Anything else stays as it is."""
-    return data.to_pandas() if is_foreign(data) else data
+    if hasattr(type(data), "collect") and hasattr(type(data), "collect_schema"):
+        raise DataError(f"A {type(data).__name__} holds no values yet. Pass its .collect().")
+    if not is_foreign(data):
+        return data
+    try:
+        return (data if hasattr(data, "to_pandas") else import_module("pyarrow").table(data)).to_pandas()
+    except ImportError as error:
+        raise DataError(
+            f"Reading a {type(data).__name__} of this kind needs Arrow. Run: pip install pyarrow"
+        ) from error
 
 
 def to_floats(data: Any, owner: str, order: Literal["C", "F"] = "C") -> Array:

@@ -11,6 +11,7 @@ from cvxpy.reductions.solvers.defines import MI_SOCP_SOLVERS
 
 from bpsp_opt import clock
 from bpsp_opt.backends.answer import Answer, Ending
+from bpsp_opt.backends.threads import make_way_for
 from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.cvxpy import writer
 from bpsp_opt.program.instance import Instance
@@ -58,6 +59,7 @@ def solve(instance: Instance, solver: Any) -> Answer:
     if solver is None:  # named here, so that it can be given the time limit
         solver = next((name for name in MI_SOCP_SOLVERS if name in cp.installed_solvers() and name != cp.ECOS_BB), None)
     name = solver.name() if hasattr(solver, "name") else str(solver).upper()
+    make_way_for(name)
     z = writer.vector_of(instance.integer)
     problem, rows = writer.problem_of(instance, z, with_cone_duals=not instance.integer.any())
     try:

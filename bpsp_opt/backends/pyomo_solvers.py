@@ -10,7 +10,9 @@ from pyomo.opt import TerminationCondition as Ended
 
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats
+from bpsp_opt.backends import pyomo_interfaces
 from bpsp_opt.backends.answer import Answer, Ending
+from bpsp_opt.backends.threads import make_way_for
 from bpsp_opt.errors import ModelError, SolverError
 from bpsp_opt.program.form import Name
 from bpsp_opt.program.instance import Instance
@@ -99,44 +101,25 @@ def _solve(instance: Instance, solver: Any) -> Answer:
     return Answer(ending, z, duals, min(bound, value))
 
 
-def _time_limit(name: str) -> tuple[float, dict[str, Any]]:
-    """The seconds that the solver gets, and the arguments that say so."""
-    seconds = max(clock.seconds_left(), LEAST_SECONDS)
-    if not clock.is_limited():
-        return seconds, {}
-    if "ipopt" in name:
-        return seconds, {"options": {"max_cpu_time": seconds, "max_wall_time": seconds}}
-    seconds = max(1, int(seconds)) if "glpk" in name else seconds  # it takes whole seconds only
-    return seconds, {"timelimit": seconds}
-
-
 def _run(solver: Any, name: str, model: Any) -> tuple[Ending, bool, float]:
     """How it ended, whether a point was loaded into the model, and the solver's bound."""
-    options = getattr(solver, "options", {})
-    before, left = set(options), clock.seconds_left()
-    seconds, limit = _time_limit(name)
+    left = clock.seconds_left()
+    seconds = max(left, LEAST_SECONDS) if clock.is_limited() else None
+    if seconds is not None and "glpk" in name:
+        seconds = max(1, int(seconds))  # it takes whole seconds only
+    make_way_for(name)
     try:
-        if hasattr(solver, "set_instance") and hasattr(solver, "has_instance"):  # a persistent interface
-            solver.set_instance(model)
-        results = solver.solve(model, load_solutions=False, **limit)
-        ended = results.solver.termination_condition
-        ending = ENDINGS.get(ended)
-        has_point = ending in ("converged", "stopped", "time_limit") and ended != Ended.intermediateNonInteger
-        if has_point := has_point and len(results.solution) > 0:
-            model.solutions.load_from(results)
+        reply = pyomo_interfaces.call(solver, name, model, seconds)
     except Exception as error:
         if clock.is_late():  # Pyomo kills a solver that overruns
             return "time_limit", False, -np.inf
         raise SolverError(f"The solver {name!r} failed: {error}. Check that it suits this kind of program.") from error
-    finally:
-        for key in set(options) - before:
-            del options[key]
-    if limit and ending in ("stopped", None) and left - clock.seconds_left() >= min(seconds, left):
+    ending = ENDINGS.get(reply.ended)
+    if seconds is not None and ending in ("stopped", None) and left - clock.seconds_left() >= min(seconds, left):
         ending = "time_limit"
     if ending is None:
         raise SolverError(
-            f"The solver {name!r} stopped without an optimum ({ended}: {results.solver.message}). Check its "
+            f"The solver {name!r} stopped without an optimum ({reply.ended}: {reply.message}). Check its "
             "options, and bound the variables away from where the program is undefined."
         )
-    bound = results.problem.lower_bound
-    return ending, has_point, float(bound) if isinstance(bound, int | float) else -np.inf
+    return ending, reply.has_point, float(reply.bound) if isinstance(reply.bound, int | float) else -np.inf

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,8 @@ class Job:
         proves = isinstance(source, Scenarios) and not source.is_rough
         effort = Effort(tol * (GIVEN_GAP if proves else SAMPLED_GAP), proves)
         self.planner = Planner(effort, tol, algorithm)
-        self.reading, self.names, self.risk = problem.read(), list(problem.uncertain), problem.risk
+        self.problem, self.names, self.risk = problem, list(problem.uncertain), problem.risk
+        self.reading = problem.read_for(source if isinstance(source, Scenarios) else partial(self._drawn, source))
         self.sign, self.inputs = self.reading.sign, self.reading.inputs
         if source.assigned and source.assigned.isdisjoint(self.names):
             warnings.warn(
@@ -98,8 +100,7 @@ class Job:
                 stacklevel=4,
             )
         if isinstance(source, Posterior):
-            predictive = source.predictive(self.names)
-            source = predictive.at(predictive.points(TYPICAL_SCENARIOS, np.random.default_rng(0), centred=True))
+            source = self._drawn(source, TYPICAL_SCENARIOS)
         self.labels = [axis for name in self.names if name in source for axis in source.labels[name]]
         self.is_positional = problem.language == "cvxpy"
         self._ready = {source: Sample(self.inputs.features(source))}  # kept for its first use, and no longer
@@ -110,6 +111,10 @@ class Job:
         self.infeasibility = Infeasibility(self.program, self.hindsight, self.inputs)
         self.service, self.limits = Service(self.relaxed, self.program), Limits(self.program)
         self.levels: Levels | None = None  # without them, each batch is taken as the whole distribution
+
+    def _drawn(self, posterior: Posterior, n: int) -> Scenarios:
+        predictive = posterior.predictive(self.names)
+        return predictive.at(predictive.points(n, np.random.default_rng(0), centred=True))
 
     @property
     def is_over_latents(self) -> bool:

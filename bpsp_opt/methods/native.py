@@ -66,4 +66,5 @@ def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:
         )
     if problem.language != "pyomo":
         raise ModelError("mpi-sppy takes Pyomo models only. For CVXPY, use bp.solve or bp.extensive_form.")
-    return import_module("bpsp_opt.program.pyomo.creator").ScenarioCreator(problem.program, problem.read(), scenarios)
+    creator = import_module("bpsp_opt.program.pyomo.creator").ScenarioCreator
+    return creator(problem.program, problem.read_for(scenarios), scenarios)

@@ -1,6 +1,7 @@
 """`Result`: a decision, what it is worth, and how it was reached."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -8,12 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bpsp_opt import clock
 from bpsp_opt.algorithms.trace import Step
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.errors import DataError, ModelError, listing
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods import summary
+from bpsp_opt.methods.explanation import explain
 from bpsp_opt.methods.job import Batch, Job
+from bpsp_opt.methods.marginals import marginal_value
 from bpsp_opt.methods.sampling.sizes import Outcome
 from bpsp_opt.portable import Portable
 from bpsp_opt.report import Report, Reported, estimate, number
@@ -85,6 +89,10 @@ class Result(Reported, Portable):
                 f"{assessment.unsupported}. It may be infinite: judge the decision by quantiles, or tighten the prior."
             )
         self._history, self._steps, self._duals = outcome.history, list(job.planner.trace.steps), found.duals
+        self._guards = outcome.guards
+        # The best decision on the scenarios, unless it answers to more than they show.
+        is_plain = calibrated is None and not outcome.guards and not (job.relaxed and posterior is not None)
+        self._best = replace(found, losses=()) if is_plain else None
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -111,10 +119,87 @@ class Result(Reported, Portable):
             )
         return self.job.reading.named_duals(self.job.relaxed.subtotals.with_prices(self._duals))
 
-    def load(self, scenario: int | Mapping[str, Any] | Scenarios) -> None:
+    def explain(self) -> pd.DataFrame:
+        """Why each entry of the decision is what it is: what one less or one more would cost, or what forbids it.
+
+        Each entry is moved alone, and the recourse adapts. The objective, or its risk measure, is taken on
+        `result.scenarios`. A move is infeasible if it breaks a constraint there, or misses a target of `relax`.
+
+        Returns
+        -------
+        DataFrame
+            One row for each entry. `one_less` and `one_more` say how much worse the objective gets, and are NaN
+            where the move is infeasible. `limited_by` names the constraints and bounds in the way.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+        >>> shelf = (order <= 5).set_label("shelf")
+        >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)), [shelf])
+        >>> result = bp.solve(bp.Problem(program, [order], {"demand": demand}), bp.Scenarios({"demand": [6, 8]}))
+        >>> result.explain()
+               value  one_less  one_more limited_by
+        order    5.0       3.0       NaN      shelf
+        """
+        return explain(self.job, self.x, self.job.batch(self.scenarios), self._guards)
+
+    def marginal_value(self, parameter: Any, step: float = 1, time_limit: float | None = None) -> Any:
+        """What a unit more of a certain parameter is worth, found by solving again on `result.scenarios`.
+
+        Unlike a dual, it serves integer programs and any number in the program. The program is left as it was.
+
+        Parameters
+        ----------
+        parameter
+            A mutable Pyomo `Param` or a CVXPY `Parameter`, or one entry of either. For a problem from a builder,
+            the name of an argument that has a default.
+        step
+            By how much the parameter is raised. It may be negative.
+        time_limit
+            Seconds for the whole call. A warning gives the range of an answer that is not proven to 1%.
+
+        Returns
+        -------
+        float, Series or ndarray
+            The change in the best objective, in your sign, divided by `step`; NaN if the step leaves no feasible
+            decision. A parameter with several entries has each raised alone, which takes one solve each.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> order, demand, shelf = cp.Variable(name="order"), cp.Parameter(), cp.Parameter(value=5)
+        >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)), [order <= shelf])
+        >>> result = bp.solve(bp.Problem(program, [order], {"demand": demand}), bp.Scenarios({"demand": [6, 8]}))
+        >>> result.marginal_value(shelf)
+        -3.0
+        """
+        with clock.limit(time_limit):
+            return marginal_value(self.job, self.scenarios, self.x, self._best, parameter, step)
+
+    def load(self, scenario: int | Mapping[str, Any] | Scenarios) -> Any:
         """Put one scenario, the decision and its best recourse into the program's parameters and variables.
 
-        `scenario` is a position in `result.scenarios`, or a dict with one value for each uncertain name.
+        Parameters
+        ----------
+        scenario
+            A position in `result.scenarios`, or a dict with one value for each uncertain name.
+
+        Returns
+        -------
+        model or None
+            For a problem from a builder or a scenario creator, which has no parameters to fill, a new model of
+            that scenario holds the values.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> order, short, demand = cp.Variable(name="order"), cp.Variable(nonneg=True), cp.Parameter()
+        >>> program = cp.Problem(cp.Minimize(order + 4 * short), [order + short >= demand, order <= 5])
+        >>> problem = bp.Problem(program, [order], {"demand": demand}, recourse=[short])
+        >>> bp.solve(problem, bp.Scenarios({"demand": [6, 8]})).load(1)
+        >>> float(short.value)
+        3.0
         """
         single = self._single(scenario)
         batch = Batch(single, self.job.sample(single))
@@ -122,7 +207,7 @@ class Result(Reported, Portable):
         z = self.job.program.with_recourse(self.x, features)
         if np.isnan(z).any() or np.isinf(self.job.losses(self.x, batch)).any():
             raise self.job.infeasible(self.x, batch, np.array([np.inf]), 1.0, "The decision is infeasible")
-        self.job.reading.store(self.job.relaxed.subtotals.restored(z, features), features)
+        return self.job.reading.store(self.job.relaxed.subtotals.restored(z, features), features)
 
     def _single(self, scenario: Any) -> Scenarios:
         if isinstance(scenario, Scenarios) and len(scenario) == 1:

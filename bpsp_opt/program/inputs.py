@@ -113,6 +113,11 @@ class Inputs:
     count: int
     derive: Callable[[Floats], None]
 
+    @property
+    def microseconds(self) -> float:
+        """What a scenario's features cost beyond their arithmetic."""
+        return 0.0
+
     def features(self, scenarios: Scenarios) -> Floats:
         """One column for each scenario. Scenarios that the program cannot take are refused."""
         features, is_valid = self.checked_features(scenarios, refuse_strays=True)

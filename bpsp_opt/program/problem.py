@@ -1,7 +1,7 @@
 """`Problem`: the user's program, with what is decided when, and what is uncertain."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -9,7 +9,9 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.portable import Portable
 from bpsp_opt.program.reading import Reading
 from bpsp_opt.program.relaxations import Chance, OnAverage
+from bpsp_opt.program.variations import Variations
 from bpsp_opt.risk.measure import Risk
+from bpsp_opt.scenarios import Scenarios
 
 
 def language_of(item: Any) -> str | None:
@@ -68,6 +70,63 @@ class Problem(Portable):
 
     def read(self) -> Reading:
         return self._reader().read(self.program, self.decide, self.recourse, self.uncertain)
+
+    def read_for(self, source: Scenarios | Callable[[int], Scenarios]) -> Reading:
+        """`source` is the scenarios, or draws some. Only a builder's reading depends on where its data lie."""
+        return self.read()
+
+    def variations(self, parameter: Any, step: float) -> Variations:
+        """This problem with each entry of a certain parameter raised by `step`."""
+        return import_module(f"bpsp_opt.program.{self.language}.variations").variations(self, parameter, step)
+
+    @staticmethod
+    def from_builder(
+        build: Callable[..., Any],
+        decide: Any,
+        uncertain: Mapping[str, Any],
+        recourse: Any = (),
+        relax: Any = (),
+        **options: Any,
+    ) -> "Problem":
+        """A problem from your function that builds a Pyomo or CVXPY model out of plain numbers.
+
+        The function may compute its coefficients from the data in any way. Where fresh builds show them to be
+        affine in the data, a few dozen builds serve any number of scenarios. Otherwise each scenario is built.
+        A model whose constraints change with the data, and not only its numbers, is refused.
+
+        Parameters
+        ----------
+        build
+            `build(**data)` gives the model for one scenario.
+        decide
+            The names of the variables that are fixed before the outcome is known.
+        uncertain
+            Each uncertain argument's name, which is also the outcome's, to an example of it: a number, array,
+            list, dict, Series or DataFrame. The builder gets its data in the same form.
+        recourse
+            The names of the variables that are chosen afterwards, or "rest".
+        relax
+            As for `Problem`, with each constraint given by its name.
+        **options
+            Other arguments of `Problem`, such as `risk`.
+
+        Returns
+        -------
+        Problem
+            Its `program` is the model for the examples, in which `solve` leaves the decision.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> def build(demand):
+        ...     order = cp.Variable(name="order", nonneg=True)
+        ...     return cp.Problem(cp.Minimize(order + 4 * cp.pos(float(demand) - order)))
+        >>> problem = bp.Problem.from_builder(build, decide=["order"], uncertain={"demand": 7.0})
+        >>> bp.solve(problem, bp.Scenarios({"demand": [6, 8]})).decision
+        {'order': 8.0}
+        """
+        built = import_module("bpsp_opt.program.builders.problem").BuiltProblem
+        return built(build, decide, uncertain, recourse, relax, **options)
 
     def __repr__(self) -> str:
         return f"Problem({self.language}, uncertain: {', '.join(self.uncertain)})"

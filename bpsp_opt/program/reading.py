@@ -73,10 +73,11 @@ class Reading(ABC):
         return x
 
     @abstractmethod
-    def store(self, z: Floats, features: Floats | None = None) -> None:
+    def store(self, z: Floats, features: Floats | None = None) -> Any:
         """Put the decision into the user's variables. Recourse is cleared, unless `z` goes on to give it.
 
-        `features` puts one scenario into the user's parameters as well.
+        `features` puts one scenario into the user's parameters as well. A program without any is built for that
+        scenario, and returned.
         """
 
     @abstractmethod

@@ -15,10 +15,10 @@ class Structure:
     """`row_block` and `column_block` number the blocks, with -1 for what is shared.
 
     A block is a set of rows and recourse columns that meets the rest only through the decision. One
-    with nothing uncertain is the same in every scenario, so it is shared.
+    with nothing uncertain is the same in every scenario, so it is shared, unless `shares` is false.
     """
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, shares: bool = True) -> None:
         self.form = form
         (m, n), terms, squares = form.shape, form.matrix, form.quadratic
         first, second = _edges(form)
@@ -31,6 +31,7 @@ class Structure:
         uncertain[m + squares.row[squares.value.uncertain]] = True
         uncertain[m + squares.column[squares.value.uncertain]] = True
         uncertain[[term.row for term in form.nonlinear if term.uncertain]] = True
+        uncertain |= not shares
         uncertain[m : m + form.decisions] = False
         is_block = np.bincount(component, uncertain, count) > 0
         block = np.where(is_block, np.cumsum(is_block) - 1, -1)[component]

@@ -108,7 +108,7 @@ class Evaluator:
         yield losses_at(self._decisions, x[:, None], features) - self._decisions.offset.each(features)
         yield from (values for _, values in self.closed_form.values(x, features))
         for part in self._solved:
-            distinct, codes = _as_seen_by(part, sample)
+            distinct, codes = as_seen_by(part, sample)
             is_dear = isinstance(part, TiledRecourse) and part.is_discrete and not part.form.nonlinear
             yield (self._remembered(part, x, distinct) if is_dear else part.solve(x, distinct)[0])[None, codes]
 
@@ -137,7 +137,7 @@ def _used_features(form: Form) -> Ints:
     return np.unique(np.concatenate([own.slopes.indices for own in entries]))
 
 
-def _as_seen_by(part: LinearRecourse | TiledRecourse, sample: Sample) -> tuple[Floats, Ints]:
+def as_seen_by(part: LinearRecourse | TiledRecourse, sample: Sample) -> tuple[Floats, Ints]:
     """The scenarios that differ in the features that this part uses, and each scenario's place among them."""
     form = part.form
     codes = Sample(sample.features if form.nonlinear else sample.features[_used_features(form)]).distinct[1]

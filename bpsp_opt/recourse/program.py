@@ -7,7 +7,7 @@ import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.backends.backend import Backend
-from bpsp_opt.errors import SolverError
+from bpsp_opt.errors import UnboundedError
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.samples import Sample
 from bpsp_opt.program.structure import Structure
@@ -21,8 +21,8 @@ from bpsp_opt.reformulate.penalties import with_milder_penalties
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, Units, scaled, typical_cost
 
 
-def unbounded() -> SolverError:
-    return SolverError(
+def unbounded() -> UnboundedError:
+    return UnboundedError(
         "The program is unbounded: its objective improves without limit. Look for a variable with no bound, "
         "a cost of the wrong sign (an uncertain one may be, in some scenarios), or the wrong sense."
     )

@@ -72,10 +72,10 @@ class Usage:
         rng, typical = np.random.default_rng(0), self.untied.typical
         features = typical.scenario * rng.lognormal(size=(len(typical.sizes), TRIALS))
         decisions = TYPICAL_SIZE * rng.lognormal(size=(TRIALS, self.untied.form.decisions)) ** 2
-        return all(self._least(x, features, np.ones(TRIALS)) is not None for x in decisions)
+        return all(self.least(x, features, np.ones(TRIALS)) is not None for x in decisions)
 
     @quietly
-    def _least(self, x: Floats, features: Floats, weights: Floats) -> Floats | None:
+    def least(self, x: Floats, features: Floats, weights: Floats) -> Floats | None:
         """Each block's weighted least usage; None if some block cannot have it and its least cost at once."""
         forms = (self.untied.evaluator.closed_form, self.closed_form, self._both)
         cost, usage, both = (own.totals(x, features, weights) for own in forms)
@@ -85,7 +85,7 @@ class Usage:
     def sides(self, x: Floats, average: Average) -> tuple[Floats, Floats] | None:
         """The rows' mean left and right sides, as the program has them; None where cost and usage conflict."""
         features, weights, count = average.sample.features, average.weights, len(self.signs)
-        if (by_block := self._least(x, features, weights)) is None:
+        if (by_block := self.least(x, features, weights)) is None:
             return None
         usage = sum_by(self.row_of_block[:-1] + 1, by_block, count + 1)[1:]
         usage += self.on_decisions.times(x, count).weighted(features, weights)

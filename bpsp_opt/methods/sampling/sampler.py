@@ -64,6 +64,7 @@ class Sampler:
 
     def _affordable(self, seconds: float, microseconds: float, least: int, most: int) -> int:
         each = microseconds + self.predictive.microseconds + FEATURE_MICROSECONDS * self.job.inputs.count
+        each += self.job.inputs.microseconds
         seconds = min(seconds, TIME_SHARE * clock.seconds_left())
         return power_of_two(seconds * 1e6 / each, least, max(least, most))
 

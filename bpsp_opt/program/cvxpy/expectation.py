@@ -7,6 +7,7 @@ import numpy as np
 
 from bpsp_opt.errors import ModelError
 from bpsp_opt.program.cvxpy.reader import binding, check_leaves
+from bpsp_opt.program.cvxpy.rewriting import refuse_callbacks
 from bpsp_opt.program.cvxpy.stacking import Stacker
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.reading import not_decided
@@ -18,6 +19,7 @@ def expectation(expression: Any, scenarios: Scenarios, decide: list[Any], uncert
         raise ModelError(f"bp.expectation takes an expression, not a {type(expression).__name__}.")
     parameters = list(uncertain.values())
     check_leaves(expression, parameters, cp.Parameter, "uncertain")
+    refuse_callbacks(expression, parameters)
     decided = {getattr(variable, "id", None) for variable in decide}
     if stray := [variable.name() for variable in expression.variables() if variable.id not in decided]:
         raise not_decided(stray)

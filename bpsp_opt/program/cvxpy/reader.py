@@ -42,8 +42,10 @@ def check(problem: Any, decide: list[Any], recourse: list[Any] | None, uncertain
     first, second = ({variable.id: variable for variable in stage} for stage in (decide, recourse or []))
     if both := first.keys() & second.keys():
         raise listed_twice(first[both.pop()].name())
-    if recourse is not None and (stray := [v.name() for v in problem.variables() if v.id not in first | second]):
-        raise unlisted_variables(stray)
+    if recourse is not None and (stray := [v for v in problem.variables() if v.id not in first | second]):
+        inner = rewriting.inner_variables(problem)
+        if names := [variable.name() for variable in stray if variable.id not in inner]:
+            raise unlisted_variables(names)
     if len({variable.name() for variable in first.values()}) < len(first):
         raise ModelError("Two variables in `decide` have the same name. Give each its own `name=`.")
 
@@ -64,7 +66,7 @@ class CvxpyReading(Reading):
     @quietly
     def __init__(self, problem: Any, decide: list[Any], recourse: list[Any] | None, uncertain: dict[str, Any]) -> None:
         tensors.skip_used_ids(problem)
-        self._parameters, self._constraints = list(uncertain.values()), problem.constraints
+        self._parameters, self.constraints = list(uncertain.values()), problem.constraints
         self._decide = list({variable.id: variable for variable in decide}.values())
         decided = {variable.id for variable in decide}
         self._recourse = [variable for variable in problem.variables() if variable.id not in decided]
@@ -75,12 +77,12 @@ class CvxpyReading(Reading):
         self._columns: dict[int, Ints] = {}
         names: list[Name] = []
         places = []
-        for variable in (*self._decide, *self._recourse):
+        for place, variable in enumerate((*self._decide, *self._recourse)):
             start = conic.first_column.get(rewriter.stand_ins.get(variable.id, variable).id)
             if start is not None and not variable.is_complex():
                 self._columns[variable.id] = len(names) + np.arange(variable.size).reshape(variable.shape, order="F")
                 places.append(start + np.arange(variable.size))
-                names += _names(variable.name(), variable.shape)
+                names += _names(self._name(variable, place), variable.shape)
         auxiliary = np.setdiff1d(np.arange(conic.shape[1]), np.concatenate(places))
         names += _names("auxiliary", auxiliary.shape)
         self.variables = [Variable(variable.name(), self._columns[variable.id]) for variable in self._decide]
@@ -91,7 +93,14 @@ class CvxpyReading(Reading):
         self.inputs = Inputs(bindings, count, partial(rewriting.derive, given, rewriter.derived))
         self._report_unused(conic, rewriter)
 
+    def _name(self, variable: Any, place: int) -> str:
+        return variable.name()
+
+    def _redundant(self, form: Form, users_rows: list[Ints]) -> Mask:
+        return move_to_bounds(form, users_rows)
+
     def _compile(self, problem: Any, rewriter: rewriting.Rewriter) -> tuple[tensors.Conic, int]:
+        rewriting.refuse_callbacks(problem, self._parameters)
         for parameter in problem.parameters():
             if parameter.id not in rewriter.uncertain and parameter.value is None:
                 raise ModelError(f"The Parameter {parameter.name()!r} has no value. Set it, or list it in `uncertain`.")
@@ -116,7 +125,7 @@ class CvxpyReading(Reading):
         m, n = conic.shape
         row_names = _names("implied", (m,))
         rows = {}
-        for number, constraint in enumerate(self._constraints):
+        for number, constraint in enumerate(self.constraints):
             if constraint.id in conic.first_row and isinstance(constraint, writer.LINEAR):
                 rows[constraint.id] = own = conic.first_row[constraint.id] + np.arange(constraint.size)
                 label = getattr(constraint, "label", None) or f"constraints[{number}]"
@@ -148,7 +157,7 @@ class CvxpyReading(Reading):
         numbers = (left.value, conic.cost.value, squares.value, right.value[~never_binding[right.row]])
         if not all(np.isfinite(values).all() for values in numbers):
             raise DataError("The program has a NaN or infinite number. Look for a gap in its constants.")
-        kept = np.flatnonzero(~(never_binding | _move_to_bounds(form, list(rows.values()))))
+        kept = np.flatnonzero(~(never_binding | self._redundant(form, list(rows.values()))))
         new_row = numbering(kept, m)
         self._rows = {key: new_row[own] for key, own in rows.items()}
         return form.part(kept, np.arange(n))
@@ -183,7 +192,7 @@ class CvxpyReading(Reading):
 
     def named_duals(self, duals: Floats) -> dict[Any, Any]:
         named = {}
-        for constraint in self._constraints:
+        for constraint in self.constraints:
             rows = self._rows.get(constraint.id)
             if rows is not None and not np.isnan(values := np.where(rows >= 0, duals[rows], 0.0)).any():
                 named[constraint] = (values + 0.0).reshape(constraint.shape, order="F")[()]
@@ -197,7 +206,7 @@ class CvxpyReading(Reading):
         return writer.named_problem(instance, self._decide, columns, self.sign)
 
 
-def _move_to_bounds(form: Form, users_rows: list[Ints]) -> Mask:
+def move_to_bounds(form: Form, users_rows: list[Ints]) -> Mask:
     """Tighten the bounds by rows that are only bounds, and say which rows that makes redundant.
 
     The user's own rows stay, for their duals and names.

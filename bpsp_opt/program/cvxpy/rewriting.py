@@ -12,6 +12,9 @@ import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.quad_form import QuadForm
+from cvxpy.transforms.indicator import indicator
+from cvxpy.transforms.partial_optimize import PartialProblem
+from scipy import sparse
 
 from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import DataError, ModelError
@@ -74,8 +77,11 @@ class Rewriter:
 
     def problem(self, problem: Any) -> Any:
         objective = type(problem.objective)(self._operand(problem.objective.expr))
-        constraints = [c.copy([self._operand(arg) for arg in c.args]) for c in problem.constraints]
+        constraints = self._copies(problem.constraints)
         return cp.Problem(objective, constraints + self.constraints)
+
+    def _copies(self, constraints: list[Any]) -> list[Any]:
+        return [c.copy([self._operand(arg) for arg in c.args]) for c in constraints]
 
     def _varies(self, node: Any) -> bool:
         return any(parameter.id in self.uncertain for parameter in node.parameters())
@@ -98,6 +104,10 @@ class Rewriter:
     def _rewrite(self, node: Any) -> Any:
         if isinstance(node, cp.Variable) or (isinstance(node, cp.Parameter) and self._varies(node)):
             return self.stand_ins.get(node.id, node)
+        if isinstance(node, PartialProblem | indicator):  # DCP lets their constraints join the program's own
+            is_partial = isinstance(node, PartialProblem)
+            self.constraints.extend(self._copies(node.args[0].constraints if is_partial else node.args))
+            return self._operand(node.args[0].objective.expr) if is_partial else cp.Constant(0.0)
         if not node.variables():
             if not self._varies(node):
                 return cp.Constant(node.value) if node.parameters() else node
@@ -109,10 +119,14 @@ class Rewriter:
             sign = 1 if node.is_atom_convex() else -1
             root = self._parameter(sign * self._rewritten(node.args[1]), root=True)
             return sign * cp.sum_squares(root @ cp.vec(self._parameter_free(node.args[0]), order="F"))
+        if isinstance(node, QuadForm):
+            return node.copy([self._parameter_free(node.args[0]), self._operand(node.args[1])])
         if isinstance(node, cp.quad_over_lin) and self._varies(node.args[1]):
             return node.copy([self._operand(node.args[0]), self._parameter_free(node.args[1])])
         if isinstance(node, PRODUCTS) and any(self._varies(a) and not a.variables() for a in node.args):
             factors = [self._parameter_free(a) if a.variables() else self._operand(a) for a in node.args]
+            if isinstance(node, cp.conv | cp.convolve):
+                return cp.reshape(_convolution(*factors), node.shape, order="F")
             return _entrywise(*factors) if isinstance(node, cp.multiply) else node.copy(factors)
         return with_setting(node, [self._operand(arg) for arg in node.args], self._operand)
 
@@ -138,6 +152,55 @@ def _entrywise(*factors: Any) -> Any:
         for arg in sorted(product.args, key=lambda arg: bool(arg.variables()))
     )
     return cp.reshape(cp.diag(varying) @ other, product.shape, order="F")
+
+
+def _convolution(kernel: Any, signal: Any) -> Any:
+    """As sums of products, since CVXPY's own takes no parameter in its kernel."""
+    i, j = np.indices((kernel.size, signal.size)).reshape(2, -1)
+    products = _entrywise(cp.vec(kernel, order="F")[i], cp.vec(signal, order="F")[j])
+    return sparse.csr_array((np.ones(len(i)), (i + j, np.arange(len(i))))) @ products
+
+
+def inner_variables(node: Any) -> set[int]:
+    """The ids of the variables that `partial_optimize` has made its own, which the user cannot list."""
+    found, seen, stack = set(), set(), [node.objective, *node.constraints]
+    while stack:
+        if id(node := stack.pop()) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, PartialProblem):
+            found |= {own.id for own in node.variables()} - {own.id for own in node.dont_opt_vars}
+        else:
+            stack.extend(node.args)
+    return found
+
+
+def refuse_callbacks(whole: Any, uncertain: list[Any]) -> None:
+    """A callback that fails once the uncertain parameters have no values reads them, and would keep one value."""
+    callbacks = [parameter for parameter in whole.parameters() if isinstance(parameter, cp.CallbackParam)]
+    plain = [parameter for parameter in uncertain if not isinstance(parameter, cp.CallbackParam)]
+    if not callbacks:
+        return
+    before = [parameter.value for parameter in plain]
+    try:
+        for parameter in plain:
+            parameter.save_value(None)
+        for callback in callbacks:
+            if not (any(callback is parameter for parameter in uncertain) or _has_value(callback)):
+                raise ModelError(
+                    f"The CallbackParam {callback.name()!r} reads an uncertain Parameter, or has no value. Write "
+                    "its expression in the program instead, which need not be DPP."
+                )
+    finally:
+        for parameter, value in zip(plain, before):
+            parameter.save_value(value)
+
+
+def _has_value(callback: Any) -> bool:
+    try:
+        return callback.value is not None and not np.isnan(callback.value).any()
+    except Exception:
+        return False
 
 
 def _is_affine_in_parameters(node: Any) -> bool:

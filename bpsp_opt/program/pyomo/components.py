@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
 from pyomo.core.expr import identify_mutable_parameters, identify_variables
@@ -56,6 +57,30 @@ def entries(item: Any) -> Iterator[Any]:
         yield from item.values()
     else:
         yield item
+
+
+def index(model: Any, component: str, keys: list[Any]) -> pd.Index:
+    """Some keys of a component, with the names of its sets. A set that comes twice is numbered, as in node_2."""
+    labels, owner = pd.Index(keys), model.model().find_component(component)
+    names = _set_names(owner.index_set()) if owner is not None and owner.is_indexed() else []
+    if len(names) != labels.nlevels:
+        return labels
+    uses = [names[: i + 1].count(name) for i, name in enumerate(names)]
+    return labels.set_names([f"{name}_{use}" if name and use > 1 else name for name, use in zip(names, uses)])
+
+
+def _set_names(own: Any) -> list[str | None]:
+    """One for each dimension, and None where the set has no name, as a plain list has not."""
+    factors = list(own.subsets(expand_all_set_operators=False))
+    if len(factors) > 1:
+        return [name for factor in factors for name in _set_names(factor)]
+    block, dimen = own.parent_block(), own.dimen
+    name = own.local_name if block is not None and block.component(own.local_name) is own else None
+    if not isinstance(dimen, int) or dimen == 1:
+        return [name]
+    if own.domain is not own and len(within := _set_names(own.domain)) == dimen and all(within):
+        return within  # some pairs of two sets, such as arcs
+    return [name and f"{name}_{i + 1}" for i in range(dimen)]
 
 
 def _check_owner(model: Any, component: Any, role: str) -> None:

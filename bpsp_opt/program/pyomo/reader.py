@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
 
@@ -192,14 +191,14 @@ def _table(terms: list[Any]) -> tuple[Ints, Ints, Ints, Floats]:
     return first, second, third, table[3]
 
 
-def _by_component(names: list[Name]) -> list[Variable]:
+def _by_component(model: Any, names: list[Name]) -> list[Variable]:
     places: dict[str, list[int]] = defaultdict(list)
     for j, name in enumerate(names):
         places[name.component].append(j)
     return [
         Variable(component, np.array(own[0]))
         if names[own[0]].key is None
-        else Variable(component, np.array(own), pd.Index([names[j].key for j in own]))
+        else Variable(component, np.array(own), components.index(model, component, [names[j].key for j in own]))
         for component, own in places.items()
     ]
 
@@ -225,7 +224,7 @@ class PyomoReading(Reading):
         self.inputs = Inputs(
             bindings, form.features, partial(_derive, len(self.entries), list(builder.collect.algebra.derived))
         )
-        self.variables = _by_component(form.column_names[: form.decisions])
+        self.variables = _by_component(model, form.column_names[: form.decisions])
         self.columns, self._recourse = builder.variables, list(second.values())
         self._rows = dict(builder.rows_by_constraint)
         self._user_rows = sum(map(len, self._rows.values()))
@@ -248,7 +247,8 @@ class PyomoReading(Reading):
         totals: dict[Name, float] = defaultdict(float)  # a ranged constraint has two rows
         for row in np.flatnonzero(~np.isnan(duals[: self._user_rows])):
             totals[self.form.row_names[row]] += self.sign * duals[row]
-        return {group.name: group.labelled(np.array(list(totals.values()))) for group in _by_component(list(totals))}
+        groups = _by_component(self._model, list(totals))
+        return {group.name: group.labelled(np.array(list(totals.values()))) for group in groups}
 
     def rows_of(self, constraint: Any) -> Ints:
         return np.array([i for entry in components.entries(constraint) for i in self._rows.get(id(entry), ())], int)

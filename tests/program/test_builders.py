@@ -1,0 +1,307 @@
+"""Models that hold plain numbers, against the same models solved one fresh build at a time."""
+
+import math
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+from scipy import optimize, sparse
+
+import bpsp_opt as bp
+from bpsp_opt.program.builders.affine import fitted
+from tests import cases
+from tests.cases import both_languages
+
+CROPS = ["wheat", "corn", "beets"]
+YIELDS = pd.DataFrame(np.outer([1.2, 1, 0.8], [2.5, 3, 20]), columns=CROPS)
+
+
+def farmer(yields, land=500):
+    """From Birge and Louveaux, whose optimum is -108,390 at 170, 80 and 250 acres."""
+    m = pyo.ConcreteModel()
+    m.crops = pyo.Set(initialize=CROPS)
+    m.harvest = pyo.Param(m.crops, initialize=yields)
+    m.acres, m.bought, m.sold = (pyo.Var(m.crops, within=pyo.NonNegativeReals) for _ in range(3))
+    m.sold["beets"].setub(6000)
+    m.excess = pyo.Var(bounds=(0, None))  # beets beyond the quota
+    m.land = pyo.Constraint(expr=sum(m.acres.values()) <= land)
+    need = dict(zip(CROPS, [200, 240, 0]))
+    need["beets"] += m.excess
+    m.feed = pyo.Constraint(m.crops, rule=lambda m, c: m.harvest[c] * m.acres[c] + m.bought[c] - m.sold[c] >= need[c])
+    prices = zip(CROPS, [150, 230, 260], [238, 210, 1000], [170, 150, 36])
+    m.cost = pyo.Objective(
+        expr=sum(a * m.acres[c] + b * m.bought[c] - s * m.sold[c] for c, a, b, s in prices) - 10 * m.excess
+    )
+    return m
+
+
+def counted(build):
+    def counting(**data):
+        counting.calls += 1
+        return build(**data)
+
+    counting.calls = 0
+    return counting
+
+
+def vendor(language, need=lambda d: d, penalty=lambda d: 4.0, share=lambda d: 1.0):
+    """order + penalty x (need - share x order)+"""
+
+    def build(demand):
+        if language == "cvxpy":
+            x = cp.Variable(name="order", nonneg=True)
+            return cp.Problem(cp.Minimize(x + penalty(demand) * cp.pos(need(demand) - share(demand) * x)))
+        m = pyo.ConcreteModel()
+        m.order, m.short = pyo.Var(bounds=(0, None)), pyo.Var(bounds=(0, None))
+        m.cover = pyo.Constraint(expr=share(demand) * m.order + m.short >= float(need(demand)))
+        m.cost = pyo.Objective(expr=m.order + penalty(demand) * m.short)
+        return m
+
+    return build
+
+
+def problem_of(build, example=10.0, **options):
+    return bp.Problem.from_builder(build, ["order"], {"demand": example}, "rest", **options)
+
+
+def test_the_farmer():
+    problem = bp.Problem.from_builder(farmer, ["acres"], {"yields": dict(YIELDS.iloc[1])}, ["bought", "sold", "excess"])
+    scenarios = bp.Scenarios({"yields": YIELDS[CROPS[::-1]]})
+    result = bp.solve(pickle.loads(pickle.dumps(problem)), scenarios)
+    assert result.value == pytest.approx(-108_390)
+    assert result.decision["acres"].to_dict() == pytest.approx(dict(zip(CROPS, [170, 80, 250])))
+    assert result.decision["acres"].index.name == "crops"
+    assert result.duals["land"] == pytest.approx(-275) == result.marginal_value("land")
+    assert np.mean([pyo.value(result.load(s).cost) for s in range(3)]) == pytest.approx(-108_390)
+    assert bp.compare(problem, scenarios).loc["mean value", "value"] == pytest.approx(-107_240)
+    form = bp.extensive_form(problem, scenarios)
+    pyo.SolverFactory("highs").solve(form)
+    assert pyo.value(form.objective) == pytest.approx(-108_390)
+    bp.solve(problem, scenarios)
+    assert problem.program.acres["corn"].value == pytest.approx(80)
+
+
+@both_languages
+def test_affine_numbers_take_few_builds(language):
+    build = counted(vendor(language, need=lambda d: 2 * d + 1))
+    result = bp.solve(problem_of(build), cases.known(bp.Gamma(9, 1)))
+    assert result.decision["order"] == pytest.approx(2 * 10.8024 + 1, rel=0.003)  # the upper quartile
+    assert build.calls < 80 and len(result.scenarios) > 1000
+
+
+FUNCTIONS = {
+    "smooth": {"need": math.sqrt, "penalty": lambda d: math.exp(d / 8)},
+    "a kink in the tail": {"penalty": lambda d: 4 + max(0, d - 17)},
+    "a step": {"penalty": lambda d: 9 if 9 < d < 11 else 3},
+    "a zero coefficient": {"share": lambda d: float(d < 15)},
+    "rounded": {"need": round},
+}
+
+
+@pytest.mark.parametrize("kind", FUNCTIONS)
+@both_languages
+def test_any_function_of_the_data(language, kind):
+    parts = {"need": lambda d: d, "penalty": lambda d: 4.0, "share": lambda d: 1.0} | FUNCTIONS[kind]
+    demand = np.append(np.random.default_rng(0).gamma(9, 1, 11), [10, 21])
+    need, penalty, share = (np.array([parts[name](d) for d in demand]) for name in ("need", "penalty", "share"))
+    best = min(x + np.mean(penalty * np.maximum(need - share * x, 0)) for x in [0, *need])
+    assert bp.solve(problem_of(vendor(language, **parts)), bp.Scenarios({"demand": demand})).value == pytest.approx(
+        best
+    )
+
+
+@pytest.mark.parametrize("penalty", [lambda d: 4 + max(0, d - 24), lambda d: 4 + 5 * (d == 7), lambda d: 4 + int(d)])
+def test_what_a_posterior_reaches_is_read_right(penalty):
+    """The first is affine on all but one scenario in five thousand."""
+    posterior = cases.known(bp.Poisson(11))
+    found = bp.evaluate(problem_of(vendor("pyomo", penalty=penalty), 10), {"order": 0}, posterior, n_scenarios=1 << 15)
+    assert set(np.round(found.values, 6)) <= {d * penalty(d) for d in range(60)}
+    assert found.values.max() >= 25 * penalty(25)
+
+
+def test_many_products_take_a_few_dozen_builds():
+    rates = np.random.default_rng(0).uniform(2, 30, 300)
+
+    @counted
+    def build(demand):
+        x = cp.Variable(300, name="order", nonneg=True)
+        return cp.Problem(cp.Minimize(cp.sum(cp.pos(x - demand) + 4 * cp.pos(demand - x))), [cp.sum(x) <= 5000])
+
+    posterior = cases.known(bp.Poisson(rates))
+    result = bp.solve(problem_of(build, rates), posterior, n_scenarios=256)
+    twin = cases.products("cvxpy", np.ones(300), np.full(300, 4), np.ones(300), 5000)
+    assert result.bound == pytest.approx(bp.solve(twin, result.scenarios).value)
+    assert build.calls < 100
+
+
+@pytest.mark.parametrize("density", [0.01, 0.1, 1])
+def test_slopes_are_recovered(density):
+    rng = np.random.default_rng(1)
+    slopes = sparse.random_array((90, 70), density=density, rng=rng).toarray() * 10.0 ** rng.integers(-6, 6, (90, 1))
+    law = fitted(lambda point: slopes @ (point + 1), rng.random(70), rng.uniform(0.5, 1, 70), np.inf)
+    np.testing.assert_allclose(law.slopes.toarray(), slopes, rtol=1e-6)
+
+
+def test_bounds_fixed_variables_squares_and_a_flipped_row():
+    def build(data):
+        m = pyo.ConcreteModel()
+        m.order, m.sold, m.extra = pyo.Var(bounds=(0, 30)), pyo.Var(bounds=(0, data[0])), pyo.Var(bounds=(0, 3))
+        if data[0] < 10:
+            m.extra.fix(1)
+        m.stock = pyo.Constraint(expr=m.sold - m.extra <= m.order if data[0] < 12 else m.order - m.sold + m.extra >= 0)
+        m.profit = pyo.Objective(
+            expr=data[1] * m.sold - m.extra - 0.2 * (m.order - data[0] / 2) ** 2, sense=pyo.maximize
+        )
+        return m
+
+    data = np.random.default_rng(0).uniform([5, 2], [20, 4], (9, 2))
+    d, price = data.T
+
+    def loss(x):
+        extra = np.where(d < 10, 1, np.clip(d - x, 0, 3))
+        return -np.mean(price * np.minimum(d, x + extra) - extra - 0.2 * (x - d / 2) ** 2)
+
+    result = bp.solve(bp.Problem.from_builder(build, "order", {"data": [6, 3.0]}, "rest"), bp.Scenarios({"data": data}))
+    assert result.value == pytest.approx(-optimize.minimize_scalar(loss, bounds=(0, 30)).fun, rel=1e-5)
+
+
+def test_numbers_inside_nonlinear_terms():
+    if not pyo.SolverFactory("ipopt").available(exception_flag=False):
+        pytest.skip("needs Ipopt")
+
+    def build(demand):
+        m = pyo.ConcreteModel()
+        m.order = pyo.Var(bounds=(0, 99))
+        m.cost = pyo.Objective(expr=m.order - demand**2 * pyo.log(m.order + demand))
+        return m
+
+    d = np.array([2.0, 3, 7])
+    best = optimize.minimize_scalar(lambda x: np.mean(x - d**2 * np.log(x + d)), bounds=(0, 99))
+    assert bp.solve(problem_of(build), bp.Scenarios({"demand": d})).value == pytest.approx(best.fun)
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        np.ones((2, 2)),
+        [[1.0, 1], [1, 1]],
+        pd.DataFrame(1.0, [1, 2], [1, 2]),
+        {(i, j): 1.0 for i in (2, 1) for j in (1, 2)},
+        {i: {j: 1.0 for j in (1, 2)} for i in (1, 2)},
+    ],
+)
+def test_data_come_in_the_form_of_the_example(example):
+    def build(demand):
+        assert type(demand) is type(example)
+        if isinstance(demand, dict):
+            corner = demand[1, 2] if (1, 2) in demand else demand[1][2]
+        return vendor("pyomo")(corner if isinstance(demand, dict) else np.asarray(demand)[0, 1])
+
+    assert bp.solve(problem_of(build, example), bp.Scenarios({"demand": [[[1, 2], [3, 4]]]})).value == pytest.approx(2)
+
+
+@both_languages
+def test_relax_and_risk_pass_through(language):
+    def build(demand):
+        if language == "cvxpy":
+            x = cp.Variable(name="order")
+            return cp.Problem(cp.Minimize(x), [(x >= demand).set_label("cover")])
+        m = vendor("pyomo")(demand)
+        m.short.fix(0)
+        return m
+
+    scenarios = bp.Scenarios({"demand": np.arange(1.0, 11)})
+    assert bp.solve(problem_of(build, relax=[bp.Chance("cover", 0.8)]), scenarios).value == pytest.approx(8)
+    cautious = problem_of(vendor(language, penalty=lambda d: 0.5), risk=bp.CVaR(0.8))
+    assert bp.solve(cautious, scenarios).value == pytest.approx(0.5 * 9.5)
+
+
+@both_languages
+def test_a_change_of_structure_is_refused_by_name(language):
+    def build(demand):
+        model = vendor(language)(demand)
+        if demand > 17 and language == "pyomo":
+            model.rush = pyo.Constraint(expr=model.order >= 3)
+        elif demand > 17:
+            model = cp.Problem(model.objective, [(model.variables()[0] >= 3).set_label("rush")])
+        return model
+
+    for source in (bp.Scenarios({"demand": [5, 18]}), cases.known(bp.Gamma(9, 1))):
+        with pytest.raises(bp.ModelError, match=r"structure changes.*the constraint rush"):
+            bp.solve(problem_of(build), source)
+    assert bp.solve(problem_of(build), cases.known(bp.Uniform(6, 10))).decision["order"] == pytest.approx(9, abs=0.02)
+
+
+def test_misuse_is_named():
+    build, rng = vendor("pyomo"), np.random.default_rng(0)
+    for call, words in [
+        (lambda: bp.Problem.from_builder(build, ["orders"], {"demand": 1}), "no variable named 'orders'"),
+        (lambda: bp.Problem.from_builder(vendor("cvxpy"), ["x"], {"demand": 1}), "no variable named 'x'"),
+        (lambda: bp.Problem.from_builder(build, ["order"], {"demand": 1}), "'short' are in neither"),
+        (lambda: bp.Problem.from_builder(build, ["order"], {"sales": 1}), "unexpected keyword argument 'sales'"),
+        (lambda: problem_of(lambda demand: None), "must return"),
+        (lambda: problem_of(vendor("pyomo", need=lambda d: d * rng.random())), "same data differ at 'cover"),
+        (lambda: bp.solve(problem_of(vendor("pyomo", math.log)), bp.Scenarios({"demand": [1, -2]})), "demand = -2"),
+    ]:
+        with pytest.raises(bp.ModelError, match=words):
+            call()
+    edited = problem_of(build)
+    edited.program.order.setub(3)
+    with pytest.raises(bp.ModelError, match=r"upper bound|domain of the variable order"):
+        bp.solve(edited, bp.Scenarios({"demand": [5]}))
+
+
+def creator(name, weights=None):
+    from mpisppy.utils.sputils import attach_root_node
+
+    m = farmer(dict(YIELDS.iloc[int(name[-1])]))
+    attach_root_node(m, 0, [m.acres])
+    if weights:
+        m._mpisppy_probability = weights[int(name[-1])]
+    return m
+
+
+def test_a_scenario_creator():
+    pytest.importorskip("mpisppy")
+    names = ["scen0", "scen1", "scen2"]
+    problem, scenarios = bp.from_scenario_creator(creator, names)
+    result = bp.solve(problem, scenarios)
+    assert result.value == pytest.approx(-108_390) and result.load(2).harvest["beets"] == 16
+    assert "feed[corn]: acres[corn]" in scenarios.labels["numbers"][0]
+    built = bp.Problem.from_builder(farmer, ["acres"], {"yields": dict(YIELDS.iloc[1])}, "rest")
+    weighted = bp.Scenarios({"yields": YIELDS}, [0.7, 0.2, 0.1])
+    expected = pytest.approx(bp.solve(built, weighted).value)
+    assert bp.solve(*bp.from_scenario_creator(creator, names, weights=[0.7, 0.2, 0.1])).value == expected
+    there = bp.scenario_creator(built, weighted)
+    assert bp.solve(*bp.from_scenario_creator(there, there.names)).value == expected
+
+    def changing(name):
+        m = creator(name)
+        if name == "scen2":
+            m.feed["corn"].deactivate()
+        return m
+
+    def deeper(name):
+        m = creator(name)
+        m._mpisppy_node_list *= 2
+        return m
+
+    for wrong, words in ((changing, r"feed\[corn\] is not the same in 'scen2'"), (deeper, "3 stages")):
+        with pytest.raises(bp.ModelError, match=words):
+            bp.from_scenario_creator(wrong, names)
+
+
+def test_an_smps_file():
+    pytest.importorskip("mip")
+    smps = pytest.importorskip("mpisppy.problem_io.smps_module")
+    options = smps.kw_creator(SimpleNamespace(smps_dir=str(Path(__file__).with_name("smps"))))
+    result = bp.solve(*bp.from_scenario_creator(smps.scenario_creator, smps.scenario_names_creator(None), **options))
+    rye, bun = np.indices((101, 101))
+    days = [(0.2, 20, 30, 1), (0.5, 40, 50, 1), (0.3, 70, 90, 0.8)]
+    cost = 2 * rye + bun + sum(p * (7 * (r - rye).clip(0) + 3 * (b - good * bun).clip(0)) for p, r, b, good in days)
+    assert result.value == pytest.approx(cost[rye + bun <= 100].min())
