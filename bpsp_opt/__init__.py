@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from bpsp_opt.templates import demand, queues
     from bpsp_opt.templates.arrivals import arrival_model
     from bpsp_opt.templates.demand import demand_model
+    from bpsp_opt.templates.replenishment import replenishment
     from bpsp_opt.templates.sieve import sieve
 
 # These are imported at their first use, since importing takes half the time of a small job.
@@ -68,6 +69,7 @@ _HOMES = {
     "evaluate": "analysis.evaluate",
     "from_scenario_creator": "program.builders.creator",
     "optimality_gap": "analysis.gaps",
+    "replenishment": "templates.replenishment",
     "sieve": "templates.sieve",
     "study": "analysis.study",
     "sweep": "analysis.scenario_analysis",
@@ -150,6 +152,7 @@ __all__ = [
     "optimality_gap",
     "plots",
     "queues",
+    "replenishment",
     "scan",
     "scenario_creator",
     "sieve",

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from inspect import signature
 from numbers import Number
 from typing import Any
@@ -13,112 +12,42 @@ import pandas as pd
 
 from bpsp_opt import clock
 from bpsp_opt.analysis import baselines as usual
+from bpsp_opt.analysis.forecasts import TOTALS, Forecaster, Forecasts
+from bpsp_opt.analysis.record import OURS, Backtest
+from bpsp_opt.analysis.rolling import Rolling, world_of
 from bpsp_opt.analysis.tasks import run_all
-from bpsp_opt.arrays import quietly
 from bpsp_opt.dates import dated
 from bpsp_opt.errors import DataError, ModelError, check_type, listing, whole_number
 from bpsp_opt.history import History
-from bpsp_opt.inference.fit import fit
-from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Job
 from bpsp_opt.methods.solve import Method, decide
-from bpsp_opt.model.model import Model
 from bpsp_opt.program.problem import Problem
 from bpsp_opt.program.samples import Average
-from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.templates.demand import demand_model
 
 OUR_SHARE = 0.6  # of an origin's time: the baselines have nothing to fit
-OURS = "model"
-TOTALS = ("demand", "demand_by_period", "demand_by_series")
-Forecaster = Callable[[pd.DataFrame], Model | Posterior | Scenarios]
-
-
-@dataclass(repr=False)
-class Backtest:
-    """`values` has the objective by origin and policy, and `failures` the message of each origin that raised."""
-
-    values: pd.DataFrame
-    service: pd.DataFrame  # the share of chance constraints met, by origin and policy
-    decisions: dict[Any, dict[str, Any]]
-    failures: dict[Any, str]
-    sign: float
-    overlap: int
-
-    @property
-    @quietly
-    def table(self) -> pd.DataFrame:
-        """`saving` is how much better the model did than each policy, per origin, with a paired error."""
-        savings = self.sign * self.values.sub(self.values[OURS], axis=0)
-        table = pd.DataFrame(
-            {"value": self.values.mean(), "saving": savings.mean(), "stderr": paired_stderr(savings, self.overlap)}
-        )
-        table["saving_percent"] = 100 * table["saving"] / table["value"].abs()
-        table["stderr_percent"] = 100 * table["stderr"] / table["value"].abs()
-        table["infeasible_share"] = np.isinf(self.values).mean()
-        return table.assign(service=self.service.mean()) if self.service.notna().any(axis=None) else table
-
-    def __repr__(self) -> str:
-        failed = f"; {len(self.failures)} more failed: see .failures" if self.failures else ""
-        return f"Backtest over {len(self.values)} origins{failed}\n{self.table.to_string(float_format='{:.4g}'.format)}"
-
-
-def paired_stderr(savings: pd.DataFrame, overlap: int = 0) -> pd.Series:
-    """By Newey and West, since neighbouring origins share history and perhaps outcomes."""
-    count, centred = len(savings), savings - savings.mean()
-    lags = min(count - 1, max(overlap, int(count ** (1 / 3)) - 1))
-    variance = (centred**2).sum(skipna=False)
-    for lag in range(1, lags + 1):
-        variance += 2 * (1 - lag / (lags + 1)) * (centred * centred.shift(lag)).sum()
-    return np.sqrt(variance / (count * (count - 1)))
 
 
 @dataclass(frozen=True)
 class _Plan:
     problem: Problem
-    model: Forecaster
-    baselines: Mapping[str, usual.Baseline]
-    actual: Callable[[pd.DataFrame], Mapping[str, Any]]
-    horizon: int
-    season: int
+    forecasts: Forecasts
     options: dict[str, Any]
 
-    def _scenarios(self, paths: np.ndarray, like: pd.DataFrame) -> Scenarios:
-        """From paths x periods x series."""
-        if self.actual is _totals:
-            periods, series = range(1, self.horizon + 1), like.columns
-            values = zip(TOTALS, (paths.sum(axis=1), paths, paths.swapaxes(1, 2)))
-            return Scenarios(dict(values), labels=dict(zip(TOTALS, (series, (periods, series), (series, periods)))))
-        each = [self.actual(pd.DataFrame(path, like.index, like.columns)) for path in paths]
-        labels = {name: tuple(value.axes) for name, value in each[0].items() if hasattr(value, "axes")}
-        return Scenarios({name: np.array([one[name] for one in each]) for name in each[0]}, labels=labels)
-
-    def _source(self, past: pd.DataFrame) -> Posterior | Scenarios:
-        made = self.model(past)
-        check_type("What `model` returns", made, Model | Posterior | Scenarios, "a Model, a Posterior or Scenarios")
-        return fit(made) if isinstance(made, Model) else made
-
     def __call__(self, task: tuple[pd.DataFrame, pd.DataFrame]) -> dict[str, tuple[Any, ...]]:
-        past, future = task
-        with clock.share(OUR_SHARE if self.baselines else 1):
-            results = {OURS: decide(self.problem, self._source(past), **self.options)}
-        for name, baseline in self.baselines.items():
-            paths = baseline(past.to_numpy(), self.horizon, self.season)
-            scenarios = self._scenarios(paths, future)
-            scenarios.is_rough = True
-            with clock.portion(len(self.baselines) + 1 - len(results)):
+        (past, future), forecasts = task, self.forecasts
+        with clock.share(OUR_SHARE if forecasts.baselines else 1):
+            results = {OURS: decide(self.problem, forecasts.ours(past), **self.options)}
+        for name in forecasts.baselines:
+            scenarios = forecasts.baseline(name, past, future)
+            with clock.portion(len(forecasts.baselines) + 1 - len(results)):
                 results[name] = decide(self.problem, scenarios, solver=self.options.get("solver"))
-        happened = self._scenarios(np.nan_to_num(future.to_numpy())[None], future)
+        happened = forecasts.scenarios(np.nan_to_num(future.to_numpy())[None], future)
         job = Job(self.problem, happened)
         average, found = Average(job.sample(happened), np.ones(1)), {}
         for name, result in results.items():
             shares = job.service.shares(result.x, average)[0] if job.relaxed.events else [np.nan]
             found[name] = (job.sign * job.program.losses(result.x, average.sample)[0], np.mean(shares), result.decision)
         return found
-
-
-def _totals(future: pd.DataFrame) -> Mapping[str, Any]:
-    return dict(zip(TOTALS, (future.sum(), future, future.T)))
 
 
 def backtest(
@@ -130,43 +59,102 @@ def backtest(
     model: Forecaster | None = None,
     features: Mapping[str, Any] | None = None,
     stockouts: pd.DataFrame | None = None,
-    baselines: Sequence[str] | Mapping[str, usual.Baseline] = tuple(usual.BASELINES),
-    actual: Callable[[pd.DataFrame], Mapping[str, Any]] = _totals,
+    baselines: Sequence[str] | Mapping[str, usual.Baseline] | None = None,
+    actual: Callable[[pd.DataFrame], Mapping[str, Any]] | None = None,
     method: Method = "auto",
     executor: Executor | None = None,
     prices: pd.DataFrame | None = None,
     attributes: pd.DataFrame | None = None,
+    carry: Sequence[tuple[Any, Any]] | None = None,
+    policies: Mapping[str, Callable[..., Any]] | None = None,
+    sold: Any = False,
     **options: Any,
 ) -> Backtest:
-    """At each origin: fit on the `window` periods before it, decide, and pay for what then happened.
+    """What each way of deciding would have cost: at each origin, fit on the past, decide, and pay for what happened.
 
-    `origins` are the first dates to be planned for, or how many of the latest to take, `horizon` apart.
-    `model` turns a past into a Model, a Posterior or Scenarios, so any forecaster can be judged. By default it is
-    `demand_model` with these `features`, `stockouts`, `prices` and `attributes`.
-    `actual` turns the horizon's rows into the uncertain values. Other `options` go to `solve`, but a
-    `time_limit` is for all the origins together.
+    A problem with `time` is run as it would be in life. It meets one real period, pays that period's cost, and starts
+    the next from where it ended. Each fit then starts from the last.
+
+    Parameters
+    ----------
+    problem
+        Your program, as a `Problem`. It is left as it was.
+    history
+        A table of dates x series.
+    origins
+        The first dates to be planned for, or how many of the latest to take. They are `horizon` apart, or with `time`
+        consecutive.
+    window
+        How many periods before each origin are fitted. By default all are.
+    horizon
+        The periods that one decision covers. With `time` the problem says so itself.
+    model
+        Turns a past into a `Model`, a `Posterior` or `Scenarios`, so any forecaster can be judged. By default it is
+        `demand_model`, with these `features`, `stockouts`, `prices` and `attributes`.
+    baselines
+        Plain forecasts to solve the same program on: "point forecast", "raw history" and "smoothing"; or a dict of
+        functions from (past, horizon, season) to paths x periods x series. By default all three are used. With `time`
+        the default is the first alone, and a `replenishment` has the rule "order-up-to" in its place.
+    actual
+        Turns the horizon's rows into a dict of the uncertain values, if those are not `demand_model`'s.
+    method, **options
+        As for `solve`, but a `time_limit` is for all the origins together.
+    executor
+        Runs the origins in parallel. It does not apply with `time`.
+    carry
+        With `time`: pairs of a parameter, or an entry of one, and the expression of the first period's variables
+        that it takes next, as in `[(m.opening, m.stock[1])]`. A `replenishment` needs none.
+    policies
+        With `time`: your own rules, by name. `rule(past, state)` gives this period's decision, as a dict by variable or
+        as the first variable's value. `state` has each carried parameter by name, or "on_hand" and "on_order".
+    sold
+        With `time`: show each policy only what it would have sold, with stock-outs marked. Pass True for a
+        `replenishment`, and otherwise an expression of the first period's sales by series.
+
+    Returns
+    -------
+    Backtest
+        `table` compares the policies, and `values`, `service`, `decisions` and `failures` go by origin.
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"tea": [4, 6, 5, 7, 5, 6, 4, 5]}, pd.date_range("2026-01-05", periods=8, freq="W-MON"))
+    >>> order, demand = cp.Variable(1, name="order"), cp.Parameter(1)
+    >>> program = cp.Problem(cp.Minimize(cp.sum(cp.pos(order - demand) + 4 * cp.pos(demand - order))))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> bp.backtest(problem, sales, origins=2).values["raw history"].tolist()
+    [2.0, 1.0]
     """
     kept, horizon = History(history), whole_number("horizon", horizon)
     table, season = kept.table, kept.season
     if kept.is_daily:  # as the model's horizon does, skip the weekdays that are always closed
         table, season = table[table.index.day_of_week.isin(kept.open_weekdays)], len(kept.open_weekdays)
     check_type("The first argument", problem, Problem, "a bp.Problem")
-    check_type("`baselines`", baselines, list | tuple | Mapping, "a list of names, or a dict of functions")
     if unknown := set(options) - set(signature(decide).parameters):
         raise ModelError(f"backtest does not take {listing(unknown)}. Its other options are those of bp.solve.")
-    if not isinstance(baselines, Mapping):
-        if unknown := set(baselines) - set(usual.BASELINES):
-            raise ModelError(f"The baselines {listing(unknown)} are unknown. Use {list(usual.BASELINES)}.")
-        baselines = {name: usual.BASELINES[name] for name in baselines}
-    if actual is _totals and (unknown := set(problem.uncertain) - set(TOTALS)):
+    if actual is None and (unknown := set(problem.uncertain) - set(TOTALS)):
         raise ModelError(f"History gives no {listing(unknown)}. Pass actual=, from the horizon's rows to those values.")
-    starts = _starts(kept, table, origins, horizon)
     reach = len(table) if window is None else whole_number("window", window)
+    known = {"features": features, "stockouts": stockouts, "prices": prices, "attributes": attributes}
+    time_limit, options["method"] = options.pop("time_limit", None), method
+    if problem.time is not None:
+        if executor is not None:
+            raise ModelError("With `time` each origin starts where the last ended, so `executor` cannot help.")
+        world = world_of(problem, carry, sold)
+        chosen = usual.chosen(world.baselines if baselines is None else baselines)
+        forecasts = Forecasts(model, known, chosen, actual, max(horizon, world.periods), season)
+        # What is known in advance must reach through the last origin's horizon.
+        ahead = forecasts.horizon if features is not None or prices is not None else 1
+        starts = _starts(kept, table, origins, ahead, apart=1)
+        with clock.limit(time_limit):
+            return Rolling(world, forecasts, kept, table, reach, options).run(starts, policies)
+    if carry is not None or policies is not None or sold is not False:
+        raise ModelError("`carry`, `policies` and `sold` need a problem with `time`. Pass that to bp.Problem.")
+    chosen = usual.chosen(tuple(usual.BASELINES) if baselines is None else baselines)
+    starts = _starts(kept, table, origins, horizon, apart=horizon)
     tasks = [(table.iloc[max(0, start - reach) : start], table.iloc[start : start + horizon]) for start in starts]
-    known: dict[str, Any] = {"features": features, "stockouts": stockouts, "prices": prices, "attributes": attributes}
-    model = model or partial(demand_model, horizon=horizon, **known)
-    with clock.limit(options.pop("time_limit", None)):
-        plan = _Plan(problem, model, baselines, actual, horizon, season, {"method": method, **options})
+    with clock.limit(time_limit):
+        plan = _Plan(problem, Forecasts(model, known, chosen, actual, horizon, season), options)
         answers = dict(zip(table.index[starts], run_all(plan, tasks, executor, "Origins")))
     done = {origin: found for origin, found in answers.items() if not isinstance(found, Exception)}
     values, service, decisions = (
@@ -178,12 +166,12 @@ def backtest(
     return Backtest(next(frames), next(frames), decisions, failures, problem.read().sign, overlap)
 
 
-def _starts(kept: History, table: pd.DataFrame, origins: Any, horizon: int) -> np.ndarray:
+def _starts(kept: History, table: pd.DataFrame, origins: Any, horizon: int, apart: int) -> np.ndarray:
     """Positions of the origins. One whose horizon is wholly closed has nothing to judge."""
     is_open = table.notna().any(axis=1).to_numpy()
     if isinstance(origins, Number | None):
         count = whole_number("origins", origins)
-        latest = [s for s in range(len(table) - horizon, 1, -horizon) if is_open[s : s + horizon].any()]
+        latest = [s for s in range(len(table) - horizon, 1, -apart) if is_open[s : s + horizon].any()]
         if len(latest) < count:
             raise DataError(f"The history has room for {len(latest)} origins, not {count}. Ask for fewer.")
         return np.array(latest[:count][::-1])

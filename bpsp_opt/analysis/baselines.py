@@ -1,11 +1,13 @@
 """What planners do without a model. Each turns a past (periods x series) into paths x periods x series."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from bpsp_opt.arrays import Array, quietly
+from bpsp_opt.errors import ModelError, check_type, listing
 from bpsp_opt.sampling import uniforms
 
 Baseline = Callable[[Array, int, int], Array]  # past, horizon, and the periods in a season
@@ -20,7 +22,7 @@ def _mean(values: Array, default: Array) -> Array:
 
 
 @quietly
-def _smoothed(past: Array, horizon: int, season: int) -> tuple[Array, Array]:
+def smoothed(past: Array, horizon: int, season: int) -> tuple[Array, Array]:
     """The forecast and its error's sd: weekday factors x exponential smoothing, at each series' best rate."""
     overall, season = _mean(past, 0.0), season if season <= 7 and len(past) >= 2 * season else 1
     factors = np.array([_mean(past[k::season], overall) for k in range(season)]) / overall
@@ -36,12 +38,12 @@ def _smoothed(past: Array, horizon: int, season: int) -> tuple[Array, Array]:
 
 
 def point_forecast(past: Array, horizon: int, season: int) -> Array:
-    return _smoothed(past, horizon, season)[0][None]
+    return smoothed(past, horizon, season)[0][None]
 
 
 def smoothing(past: Array, horizon: int, season: int) -> Array:
     """Normal errors around the smoothed forecast: in a newsvendor, the textbook safety stock."""
-    forecast, sd = _smoothed(past, horizon, season)
+    forecast, sd = smoothed(past, horizon, season)
     scores = ndtri(uniforms(PATHS, forecast.size, np.random.default_rng(0), centred=True)).reshape(
         PATHS, *forecast.shape
     )
@@ -56,3 +58,12 @@ def raw_history(past: Array, horizon: int, season: int) -> Array:
 
 
 BASELINES: dict[str, Baseline] = {"point forecast": point_forecast, "raw history": raw_history, "smoothing": smoothing}
+
+
+def chosen(baselines: Any) -> Mapping[str, Baseline]:
+    check_type("`baselines`", baselines, list | tuple | Mapping, "a list of names, or a dict of functions")
+    if isinstance(baselines, Mapping):
+        return baselines
+    if unknown := set(baselines) - set(BASELINES):
+        raise ModelError(f"The baselines {listing(unknown)} are unknown. Use {list(BASELINES)}.")
+    return {name: BASELINES[name] for name in baselines}

@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.analysis.backtest import OURS, Backtest
 from bpsp_opt.analysis.evaluate import Evaluation
+from bpsp_opt.analysis.record import OURS, Backtest
 from bpsp_opt.analysis.study import GAPS, Study
+from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import DataError, Error, ModelError, check_type, listing
 from bpsp_opt.history import History
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.job import Source
+from bpsp_opt.methods.over_time.result import PolicyResult
 from bpsp_opt.methods.result import Result
 from bpsp_opt.model.model import Model
 from bpsp_opt.templates import demand
 
-__all__ = ["backtest", "comparison", "components", "fan", "frontier", "iterations", "loss", "study"]
+__all__ = ["backtest", "comparison", "components", "fan", "frontier", "iterations", "loss", "service", "stock", "study"]
 
 
 def _new_axes(columns: int = 1, rows: int = 1) -> Any:
@@ -52,6 +54,16 @@ def _dates_below(ax: Any) -> None:
     ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
 
+def _bands(ax: Any, future: pd.Index, paths: Floats, weights: Floats) -> None:
+    bands = np.quantile(paths, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0, weights=weights, method="inverted_cdf")
+    for k, (label, alpha) in enumerate([("90%", 0.2), ("50%", 0.45)]):
+        if len(future) > 1:
+            ax.fill_between(future, bands[k], bands[4 - k], color="C0", alpha=alpha, linewidth=0, label=label)
+        else:
+            ax.vlines(future, bands[k], bands[4 - k], color="C0", alpha=alpha, linewidth=8, label=label)
+    ax.plot(future, bands[2], ".-", color="C0", label="median")
+
+
 def fan(
     source: Source, history: pd.DataFrame, series: Any = None, name: str = "demand_by_period", ax: Any = None
 ) -> Any:
@@ -67,15 +79,9 @@ def fan(
     past = (kept.table.sum(axis=1, min_count=1) if series is None else kept.table[series]).iloc[
         -max(56, 4 * paths.shape[1]) :
     ]
-    bands = np.quantile(paths, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0, weights=scenarios.weights, method="inverted_cdf")
     future = kept.following(paths.shape[1])
     ax.plot(past.index, past, ".-", color="0.25", linewidth=0.8, label="history")
-    for k, (label, alpha) in enumerate([("90%", 0.2), ("50%", 0.45)]):
-        if len(future) > 1:
-            ax.fill_between(future, bands[k], bands[4 - k], color="C0", alpha=alpha, linewidth=0, label=label)
-        else:
-            ax.vlines(future, bands[k], bands[4 - k], color="C0", alpha=alpha, linewidth=8, label=label)
-    ax.plot(future, bands[2], ".-", color="C0", label="median")
+    _bands(ax, future, paths, scenarios.weights)
     if isinstance(future, pd.DatetimeIndex):
         _dates_below(ax)
     return _finished(ax, ylabel="total" if series is None else series)
@@ -153,6 +159,39 @@ def backtest(result: Backtest, ax: Any = None) -> Any:
     if isinstance(result.values.index, pd.DatetimeIndex):
         _dates_below(ax)
     return _finished(ax, ylabel="cumulative saving")
+
+
+def service(result: Backtest, ax: Any = None) -> Any:
+    """A replenishment's backtest: each policy's cost per period against its fill rate."""
+    check_type("The first argument", result, Backtest, "what bp.backtest returns")
+    if result.stocking is None:
+        raise DataError("This backtest has no fill rates. They come with a problem from bp.replenishment.")
+    ax = ax or _new_axes()
+    for name, row in result.table.iterrows():
+        ax.errorbar(100 * row["fill_rate"], row["value"], row["stderr"], fmt="o", label=_text(name))
+    return _finished(ax, xlabel="fill rate, %", ylabel="cost per period")
+
+
+def stock(result: Result, series: Any = None, name: str = "stock", ax: Any = None) -> Any:
+    """The 50% and 90% bands of a variable in the periods ahead, under a policy.
+
+    `series` is a label of a replenishment, or else a position on the variable's other axes. By default it is the total.
+    """
+    check_type("The first argument", result, PolicyResult, "the result of a problem with `time`")
+    assert isinstance(result, PolicyResult)
+    paths, timing, ax = result.simulate(), result.job.timing, ax or _new_axes()
+    if name not in paths:
+        raise DataError(f"There is no variable {name!r}. There are {listing(paths)}.")
+    values = np.moveaxis(paths[name], 1 + timing.axis_of(name), 1)
+    values, labels = values.reshape(*values.shape[:2], -1), timing.variables[name].series
+    labels = pd.RangeIndex(values.shape[2]) if labels is None else labels
+    if series is not None and series not in labels:
+        raise DataError(f"There is no series {series!r}. There are {listing(labels)}.")
+    values = values.sum(axis=2) if series is None else values[..., labels.get_loc(series)]
+    weights = result.scenarios.weights if result.posterior is None else np.ones(len(values))
+    _bands(ax, pd.RangeIndex(1, values.shape[1] + 1), values, weights)
+    ax.locator_params(axis="x", integer=True)
+    return _finished(ax, xlabel="periods ahead", ylabel=f"{name}, {'total' if series is None else series}")
 
 
 def iterations(result: Result, ax: Any = None) -> Any:

@@ -70,12 +70,22 @@ def check_arguments(problem: Any, source: Any) -> None:
         )
 
 
+def refuse_time(problem: Problem) -> None:
+    if problem.time is not None:
+        raise ModelError(
+            "This call does not carry over to a problem with `time`, since it would let later periods see the future. "
+            "bp.solve, bp.sweep and bp.backtest do, and result.simulate runs a policy on any source."
+        )
+
+
 class Job:
     """`program` lacks the relaxed rows, and `limits` has what last stood in for them.
 
     Decisions are in the user's units, and values in the form's sign: less is better. `as_written` keeps
     the columns that only add up costs.
     """
+
+    is_over_time = False
 
     def __init__(
         self,
@@ -87,6 +97,8 @@ class Job:
         as_written: bool = False,
     ) -> None:
         check_arguments(problem, source)
+        if not self.is_over_time:
+            refuse_time(problem)
         proves = isinstance(source, Scenarios) and not source.is_rough
         effort = Effort(tol * (GIVEN_GAP if proves else SAMPLED_GAP), proves)
         self.planner = Planner(effort, tol, algorithm)
@@ -157,6 +169,9 @@ class Job:
         """Scenario by scenario, heedless of the relaxed rows."""
         known = batch.known.get(x.tobytes())
         return self.program.losses(x, batch.sample) if known is None else known.total
+
+    def losses_on(self, x: Floats, sample: Sample) -> Floats:
+        return self.program.losses(x, sample)
 
     def evaluate(self, x: Floats, batch: Batch) -> Losses:
         """The same with their spread, kept with the batch."""

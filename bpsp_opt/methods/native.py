@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from bpsp_opt.errors import ModelError
-from bpsp_opt.methods.job import Job, check_arguments
+from bpsp_opt.methods.job import Job, check_arguments, refuse_time
 from bpsp_opt.program.form import Name
 from bpsp_opt.program.problem import Problem, as_list, checked_uncertain, language_of
 from bpsp_opt.program.samples import Measure
@@ -60,6 +60,7 @@ def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:
     """A scenario creator for mpi-sppy. Its `.names` are the scenario names to pass beside it."""
     _check_scenarios("scenario_creator", scenarios)
     check_arguments(problem, scenarios)
+    refuse_time(problem)
     if problem.relax or problem.risk:
         raise ModelError(
             "`relax` and `risk` tie scenarios together, which mpi-sppy's scenarios cannot be. Use bp.solve."

@@ -51,6 +51,8 @@ class Result(Reported, Portable):
         The smallest probability that the fresh scenarios could see.
     """
 
+    _bound_title = "Bound on those scenarios"
+
     def __init__(
         self,
         job: Job,
@@ -243,7 +245,7 @@ class Result(Reported, Portable):
             bound = (
                 f"{number(self.bound)}, a gap of {100 * self.gap:.2g}%" if np.isfinite(self.bound) else "none proven"
             )
-            rows.append(("Bound on those scenarios", bound))
+            rows.append((self._bound_title, bound))
         title = summary.TITLES.get(self.method, f"the posterior ({self.method})")
         sections = [summary.decision_rows(self.decision), rows, summary.service_rows(self.constraints)]
         return Report(f"Decision by {title}", sections, self.notes)

@@ -87,12 +87,15 @@ def decide(
         method, seed = _resolved(method, source, problem), whole_number("seed", seed, 0)
         if n_scenarios is not None:
             n_scenarios = whole_number("n_scenarios", n_scenarios, most=MAX_SCENARIOS)
-        job = Job(problem, source, solver, number_between("tol", tol, 0, 1), algorithm)
+        if isinstance(source, Scenarios) and n_scenarios not in (None, len(source)):
+            raise ModelError(f"n_scenarios={n_scenarios} cannot apply to {source!r}, which are used as they are.")
+        tol = number_between("tol", tol, 0, 1)
+        if problem.time is not None:
+            return _over_time(problem, source, method, solver, n_scenarios, tol, seed, algorithm)
+        job = Job(problem, source, solver, tol, algorithm)
         job.planner.trace.record("reading", 0, "done")
         if isinstance(source, Posterior):
             return _under(job, source, method, n_scenarios, seed)
-        if n_scenarios not in (None, len(source)):
-            raise ModelError(f"n_scenarios={n_scenarios} cannot apply to {source!r}, which are used as they are.")
         return Result(job, sizes.on_scenarios(job, job.batch(source)), "scenarios")
 
 
@@ -105,10 +108,7 @@ def refined_in_time(posterior: Posterior, seed: int) -> Posterior | None:
 
 
 def _under(job: Job, source: Posterior, method: Method, n: int | None, seed: int) -> Result:
-    tol, trace = job.planner.tol, job.planner.trace
-    exact = refined_in_time(source, seed) if method == "bayes" else source
-    if method == "bayes":
-        trace.record("refining", 0, "time_limit" if exact is None else "done", "" if exact is None else exact.family)
+    tol, exact = job.planner.tol, _as_method_takes_it(job, source, method, seed)
     sampler = Sampler(job, exact or source, seed)
     with clock.share(1.0 if isinstance(method, str) else STARTING_SHARE):
         outcome = sizes.on_posterior(sampler, n, tol)
@@ -116,10 +116,52 @@ def _under(job: Job, source: Posterior, method: Method, n: int | None, seed: int
         outcome, calibrated = calibrate(sampler, method, outcome, n, tol)
         return Result(job, outcome, type(method).__name__.lower(), source, source, calibrated)
     _check_tilt(sampler, outcome, source)
-    if exact is None:
-        outcome = replace(outcome, found=replace(outcome.found, status="time_limit"), notes=[*outcome.notes, UNREFINED])
-        method = "nvb"
+    outcome, method = (_unrefined(outcome), "nvb") if exact is None else (outcome, method)
     return Result(job, outcome, method, sampler.posterior, fitted=source)
+
+
+def _over_time(
+    problem: Problem,
+    source: Source,
+    method: Method,
+    solver: Any,
+    n: int | None,
+    tol: float,
+    seed: int,
+    algorithm: str | None,
+) -> Result:
+    # Imported here, since importing takes half the time of a small job.
+    from bpsp_opt.methods.over_time import solve as policies
+    from bpsp_opt.methods.over_time.job import PolicyJob
+    from bpsp_opt.methods.over_time.result import PolicyResult
+
+    if isinstance(method, RSVB):
+        raise ModelError("bp.RSVB does not carry over to `time`. Use 'nvb', 'lcvb' or 'bayes'.")
+    policies.check_algorithm(algorithm, isinstance(source, Scenarios))
+    job = PolicyJob(problem, source, solver, tol, seed)
+    job.planner.trace.record("reading", 0, "done")
+    if isinstance(source, Scenarios):
+        return PolicyResult(job, policies.on_scenarios(job, source, algorithm), "scenarios")
+    exact = _as_method_takes_it(job, source, method, seed)
+    sampler = Sampler(job, exact or source, seed)
+    outcome, calibrated = policies.on_posterior(sampler, None if isinstance(method, str) else method, n)
+    outcome, method = (_unrefined(outcome), "nvb") if exact is None else (outcome, method)
+    return PolicyResult(
+        job, outcome, method if isinstance(method, str) else "lcvb", sampler.posterior, source, calibrated
+    )
+
+
+def _as_method_takes_it(job: Job, source: Posterior, method: Method, seed: int) -> Posterior | None:
+    """The exact posterior for "bayes", or None if there was no time for it."""
+    if method != "bayes":
+        return source
+    exact = refined_in_time(source, seed)
+    job.planner.trace.record("refining", 0, *(("time_limit", "") if exact is None else ("done", exact.family)))
+    return exact
+
+
+def _unrefined(outcome: sizes.Outcome) -> sizes.Outcome:
+    return replace(outcome, found=replace(outcome.found, status="time_limit"), notes=[*outcome.notes, UNREFINED])
 
 
 def _check_tilt(sampler: Sampler, outcome: sizes.Outcome, source: Posterior) -> None:

@@ -24,15 +24,17 @@ def decision_rows(decision: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     for name, values in decision.items():
         flat = np.ravel(values)
+        now = np.flatnonzero(~np.isnan(flat))  # a policy leaves the later periods open
+        flat = np.nan_to_num(flat)
         flat = np.where(np.abs(flat) < ZERO * np.abs(flat).max(), 0, flat)
-        shown = np.arange(len(flat)) if len(flat) <= SHOWN else np.flatnonzero(flat)[:SHOWN]
+        shown = now if len(now) <= SHOWN else np.flatnonzero(flat)[:SHOWN]
         for i in shown:
             key = values.index[i] if isinstance(values, pd.Series) else np.unravel_index(i, np.shape(values)) or None
             rows.append((str(Name(name, key)), number(flat[i])))
-        if len(shown) < len(flat):
+        if len(shown) < len(now):
             if more := np.count_nonzero(flat) - len(shown):
                 rows.append(("...", f"{more:,} more in .decision"))
-            total = f"{number(flat.sum())} ({np.count_nonzero(flat):,} of {len(flat):,} are not zero)"
+            total = f"{number(flat.sum())} ({np.count_nonzero(flat):,} of {len(now):,} are not zero)"
             rows.append((f"{name}, in all", total))
     return rows
 

@@ -28,7 +28,7 @@ class Kind:
 def tying_rows(stages: Stages) -> Mask:
     """The certain inequalities that alone join parts with outcomes of their own."""
     form, terms = stages.form, stages.form.matrix
-    (m, n), uncertain = form.shape, np.unique(reads(form)[0])
+    m, uncertain = form.shape[0], np.unique(reads(form)[0])
     is_open = form.certain_linear_rows & (form.sense != EQUAL)
     has_outcome = form.cost.uncertain.copy()
     has_outcome[terms.column[np.isin(terms.row, uncertain)]] = True
@@ -53,23 +53,18 @@ def _components(form: Form, rows: Mask) -> Ints:
     return connected_components(graph, directed=False)[1]
 
 
-def kinds_of(stages: Stages, tying: Mask, priced_features: tuple[Ints, Ints]) -> list[Kind]:
-    """`priced_features` pairs each column with the features that its cost may read."""
+def kinds_of(stages: Stages, tying: Mask, is_settled: Mask, priced_features: tuple[Ints, Ints]) -> list[Kind]:
+    """Settled columns belong to no block. `priced_features` pairs each column with the features of its cost."""
     form, terms, m = stages.form, stages.form.matrix, stages.form.shape[0]
     component = _components(form, ~tying)
     count = int(component.max()) + 1
-    row_block, column_block = np.where(tying, -1, component[:m]), component[m:]
-    # What has no outcome, or no rows, would make many tiny kinds. It is cheaper as a single block.
+    row_block, column_block = np.where(tying, -1, component[:m]), np.where(is_settled, -1, component[m:])
     rows, read = reads(form)
-    owner = np.append(row_block[rows], column_block[priced_features[0]])
-    read = np.append(read, priced_features[1])
-    is_plain = np.append(np.bincount(row_block[~tying], minlength=count) == 0, False)
-    is_plain[owner] = False
-    row_block, column_block = (np.where(is_plain[own], count, own) for own in (row_block, column_block))
+    owner, read = np.append(row_block[rows], column_block[priced_features[0]]), np.append(read, priced_features[1])
     pairs = np.unique(np.column_stack([owner, stages.features[read], read]), axis=0)
     places = np.empty(form.shape[1], dtype=int), np.empty(m, dtype=int)
     alike: dict[bytes, list[tuple[Ints, ...]]] = defaultdict(list)
-    members = [_members(own, count + 1) for own in (column_block, row_block, row_block[terms.row], pairs[:, 0])]
+    members = [_members(own, count) for own in (column_block, row_block, row_block[terms.row], pairs[:, 0])]
     for columns, own_rows, own_terms, own_pairs in zip(*members):
         if not (columns.size or own_rows.size):
             continue
@@ -92,4 +87,4 @@ def kinds_of(stages: Stages, tying: Mask, priced_features: tuple[Ints, Ints]) ->
 def _members(blocks: Ints, count: int) -> list[Ints]:
     """The items of each block. Those of block -1 belong to none."""
     order = np.argsort(blocks, kind="stable")
-    return np.split(order, np.searchsorted(blocks[order], np.arange(count)))[1:]
+    return [*np.split(order, np.searchsorted(blocks[order], np.arange(count)))[1:]]

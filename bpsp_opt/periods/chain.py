@@ -6,6 +6,7 @@ outcomes that lead into a class are summed up by a few *atoms* (Löhndorf and Sh
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -59,13 +60,23 @@ class Link:
         return np.where(self.is_seen[:, None], features, np.take_along_axis(self.expected, classes[:, None], axis=2))
 
 
-@dataclass(frozen=True)
-class Paths:
+class Paths(NamedTuple):
     """Features x paths. `ends` has each feature's least and greatest possible value, or NaN where there is none."""
 
     features: Floats
     weights: Floats
     ends: Floats
+
+    @property
+    def mean(self) -> Floats:
+        """As a single path."""
+        return self.features @ self.weights[:, None]
+
+    def thinned(self, count: int, rng: np.random.Generator) -> "Paths":
+        if count >= len(self.weights):
+            return self
+        chosen = rng.choice(len(self.weights), count, replace=False)
+        return Paths(self.features[:, chosen], self.weights[chosen] / self.weights[chosen].sum(), self.ends)
 
 
 @quietly
@@ -77,9 +88,10 @@ def fit_chain(paths: Paths, stages: Ints, reads: list[Ints], atoms: int) -> list
     features, weights = paths.features, paths.weights
     most_classes = int(np.clip(min(atoms / FEWEST_CELLS, np.sqrt(2 * atoms), len(weights) / PATHS_PER_CLASS), 1, None))
     factor, whitening = _innovations(features, weights)
-    links, earlier = [], np.zeros((len(features), len(weights)), dtype=int)
+    links: list[Link] = []
+    earlier = np.zeros((len(features), len(weights)), dtype=int)
     for stage, read in enumerate(reads):
-        directions, bins = _forecasts(factor, whitening, stages, stage, most_classes, 1 / (weights @ weights))
+        directions, bins = _forecasts(factor, whitening, stages, stage, most_classes, 1 / float(weights @ weights))
         forecasts = directions @ features[:, : directions.shape[2]]
         classes = Classes(directions, [_edges(own, count) for own, count in zip(forecasts.swapaxes(0, 1), bins)])
         later = classes.of(features)
@@ -131,7 +143,9 @@ def _edges(forecasts: Floats, count: int) -> Floats:
     return ordered[:, places] + 1e-9 * (ordered[:, -1:] - ordered[:, :1])
 
 
-def _link(paths: Paths, is_seen: Mask, classes: Classes, earlier: Ints, later: Ints, cells: int, last: Link | None) -> Link:
+def _link(
+    paths: Paths, is_seen: Mask, classes: Classes, earlier: Ints, later: Ints, cells: int, last: Link | None
+) -> Link:
     features, weights, blocks = paths.features, paths.weights, np.arange(len(later))[:, None]
     cells = cells if is_seen.any() else 1
     width, sources = classes.count * cells, last.classes.count if last else 1
@@ -140,7 +154,9 @@ def _link(paths: Paths, is_seen: Mask, classes: Classes, earlier: Ints, later: I
     atoms = np.repeat(expected, cells, axis=2)
     atoms[:, is_seen] = values
     moves = (blocks * sources + earlier) * width + later * cells + cell
-    counts = sum_by(moves.ravel(), np.tile(weights, len(later)), len(later) * sources * width).reshape(-1, sources, width)
+    counts = sum_by(moves.ravel(), np.tile(weights, len(later)), len(later) * sources * width).reshape(
+        -1, sources, width
+    )
     totals, overall = counts.sum(axis=2, keepdims=True), counts.sum(axis=1)
     chances = np.where(totals > 0, counts / totals, overall[:, None])
     # Counts leave many cells empty, and those need no solve. The first atom stands in for any that remain.

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Mask, largest_by
 from bpsp_opt.backends.answer import Effort
 from bpsp_opt.backends.backend import Backend
@@ -18,8 +19,10 @@ from bpsp_opt.program.form import AT_LEAST, Form
 from bpsp_opt.program.tiling import Tiling
 from bpsp_opt.recourse.program import unbounded
 from bpsp_opt.reformulate.big_m import BigM
-from bpsp_opt.reformulate.units import TYPICAL_SIZE
+from bpsp_opt.reformulate.units import TYPICAL_SIZE, typical_cost
 
+SHARING_SOLVES = 3
+DEAREST_STEP = 2000  # microseconds
 REACH = 2.0**14  # times its usual size, where a column with no bound gets one: the simplex method starts from a box
 
 
@@ -45,9 +48,7 @@ class Rows:
 
     def sides(self, z: Floats, features: Floats) -> tuple[Floats, Floats]:
         """Left and right, by row and path."""
-        terms = self.terms
-        summing = sparse.csr_array((np.ones(len(terms)), (terms.row, np.arange(len(terms)))), (len(self), len(terms)))
-        return summing @ (terms.value.at(features) * z[terms.column]), self.rhs.each(features)
+        return self.terms.on_paths(z, features, len(self)), self.rhs.each(features)
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Plan:
     """The best plan for the mean outcomes, with no integers. It shows how large things are, and starts the search."""
 
     z: Floats
+    value: float
     sizes: Floats
     duals: Floats  # of the form's rows, and then of the levels
 
@@ -69,7 +71,10 @@ class Layout:
         self.priced = levels + self.ties
         own, added = form.cost.slopes.tocoo(), levels.terms.value.slopes.tocoo()
         priced_features = np.append(own.row, levels.terms.column[added.row]), np.append(own.col, added.col)
-        self.kinds: list[Kind] = kinds_of(stages, tying, priced_features)
+        # A column that no row reads, and whose cost is certain, stays as it was planned.
+        self.is_settled = ~form.cost.uncertain
+        self.is_settled[form.matrix.column] = self.is_settled[levels.terms.column] = False
+        self.kinds: list[Kind] = kinds_of(stages, tying, self.is_settled, priced_features)
         self.cost_reads = sparse.csr_array((np.ones(len(priced_features[0])), priced_features), form.cost.slopes.shape)
         self.uses = -self.ties.terms.matrix((len(self.ties), form.shape[1]))  # each is at most its limit
         self.limits = -self.ties.rhs.base
@@ -80,9 +85,31 @@ class Layout:
         form, reach = self.stages.form, REACH * self.plan.sizes
         # A bound that is out of reach is as good as none, but one that forces a column far out must stay.
         lower = np.maximum(form.lower, np.minimum(form.upper, 0) - reach)
-        boxed = replace(self.stages, form=replace(form, lower=lower, upper=np.minimum(form.upper, lower.clip(0) + reach)))
+        boxed = replace(
+            self.stages, form=replace(form, lower=lower, upper=np.minimum(form.upper, lower.clip(0) + reach))
+        )
         uses = [self.uses[self.ties_at(stage)] for stage in range(boxed.count)]
         return [[Step(boxed, kind, t, self.cost_reads, uses[t]) for t in range(boxed.count)] for kind in self.kinds]
+
+    def microseconds(self, whole: bool) -> float:
+        """A rough cost of taking every step once."""
+        return sum(len(kind) * step.microseconds(whole) for kind, own in zip(self.kinds, self.steps) for step in own)
+
+    @property
+    def running_microseconds(self) -> float:
+        """The same on a path, where blocks may have to be solved again at several prices."""
+        return self.microseconds(whole=True) * (SHARING_SOLVES if len(self.ties) else 1)
+
+    @property
+    def affords_integers(self) -> bool:
+        """Whether every step has so few that they can be kept whole while the future cost is learnt."""
+        return all(step.microseconds(True) < DEAREST_STEP for own in self.steps for step in own[1:])
+
+    def usual_prices(self, mean: Floats) -> Floats:
+        """At which each level would add a usual cost to the columns in it."""
+        terms = self.levels.terms
+        largest = largest_by(terms.row, np.abs(terms.value.at(mean)[:, 0]), len(self.levels))
+        return typical_cost(self.stages.form.cost.at(mean)) / np.nan_to_num(largest, nan=1).clip(1e-300)
 
     def ties_at(self, stage: int) -> Ints:
         return np.flatnonzero(self.stages.rows[self.tying] == stage)
@@ -96,7 +123,9 @@ class Layout:
         """With the priced rows moved into the objective."""
         terms, form = self.priced.terms, self.stages.form
         places = terms.column, np.arange(len(terms))
-        return form.cost - terms.value.mapped(sparse.csr_array((prices[terms.row], places), (form.shape[1], len(terms))))
+        return form.cost - terms.value.mapped(
+            sparse.csr_array((prices[terms.row], places), (form.shape[1], len(terms)))
+        )
 
 
 def planned(stages: Stages, levels: Rows, mean: Floats) -> tuple[Stages, Plan]:
@@ -104,6 +133,8 @@ def planned(stages: Stages, levels: Rows, mean: Floats) -> tuple[Stages, Plan]:
     form = stages.form
     whole = form.with_rows([diagnosis.LEVEL] * len(levels), levels.terms, AT_LEAST, levels.rhs)
     instance = Tiling.of_recourse(replace(whole, decisions=0), mean[:, None]).weighted(np.ones(1))
+    lower, upper = np.where(form.integer, [np.ceil(form.lower), np.floor(form.upper)], [form.lower, form.upper])
+    instance = replace(instance, lower=lower, upper=upper)
     big_m = BigM(instance)
     answer = Backend("").solve(big_m.switched_off(), Effort(needs_every_column=False))
     if answer.ending == "unbounded":
@@ -111,8 +142,10 @@ def planned(stages: Stages, levels: Rows, mean: Floats) -> tuple[Stages, Plan]:
     if answer.ending == "infeasible":
         raise diagnosis.of_path(stages, mean, "even at the mean outcomes", levels=len(levels) > 0)
     if answer.z is None or answer.duals is None:
-        raise diagnosis.out_of_time()
-    plan = Plan(answer.z, np.maximum(_usual_sizes(form, mean), np.abs(answer.z)), answer.duals)
+        raise clock.OutOfTime
+    plan = Plan(
+        answer.z, instance.objective(answer.z), np.maximum(_usual_sizes(form, mean), np.abs(answer.z)), answer.duals
+    )
     if not big_m:
         return stages, plan
     capped, terms, m = big_m.capped(big_m.caps(plan.sizes)), form.matrix, form.shape[0]

@@ -1,6 +1,9 @@
-"""Stochastic dual dynamic programming, in sweeps: forward to find states, and backward to price them."""
+"""Stochastic dual dynamic programming, in sweeps: forward to find states, and backward to price them.
 
-from dataclasses import replace
+Each sweep cuts afresh at all the states found so far. Old cuts would lie too low to count after a few sweeps, and
+they would not hold once a price has moved.
+"""
+
 from functools import cached_property
 
 import numpy as np
@@ -9,28 +12,27 @@ from bpsp_opt.arrays import Floats
 from bpsp_opt.periods import cuts
 from bpsp_opt.periods.chain import Link, Paths, fit_chain
 from bpsp_opt.periods.layout import Layout
-from bpsp_opt.periods.policy import NEVER, Policy, Run
-from bpsp_opt.periods.steps import Affine, Rule
+from bpsp_opt.periods.policy import Policy
+from bpsp_opt.periods.steps import Rule
 
-STEADY=0.25
-PULL=1
-SHAKEN=0.5
-MEMORY=0.3
-SMALLEST_SHAKE, LARGEST_SHAKE = 0.05, 4.0  # of a column's usual size
+STEADY = 0.15  # the share of forward paths that follow the policy as it is
+WILD = 0.15  # and of those that are always shaken widely, to find larger lots
+WIDE, NARROW = (0.4, 2.5), (0.1, 0.3)  # ranges of a shake, in usual sizes of its column
+FAR = 12  # usual sizes out goes one first trial, so that some cut says that more is not always better
+MEMORY = 0.3  # of the last sweep, in the average decision
 
 
 class Learner:
-    """Each sweep replaces `policy` by a better one. It remembers all the trial `states`, as columns x trials."""
+    """Each sweep replaces `policy` by a better one. `states` has all the trials so far, as columns x trials."""
 
     def __init__(self, layout: Layout, paths: Paths, atoms: int, rng: np.random.Generator) -> None:
         self.layout, self.paths, self.rng = layout, paths, rng
         self.chains = [self._chain(k, atoms) for k in range(len(layout.kinds))]
         self.states = np.zeros((len(layout.plan.z), 0))
         self.prices = layout.planned_prices
+        self.bound = -np.inf  # on the chain, no policy costs less
         self._centre = layout.plan.z
-        self.was_stuck = False  # whether the last forward pass met a dead end
-        self._bounding: Policy | None = None  # the last policy, if its cuts all lie under the true future cost
-        self.policy = self.learn(0, 0, whole=False)
+        self.learn(whole=False)
 
     def _chain(self, k: int, atoms: int) -> list[Link]:
         own, paths = self.layout.kinds[k].features, self.paths
@@ -39,85 +41,75 @@ class Learner:
         return fit_chain(paths, self.layout.stages.features[own[0]], reads, atoms)
 
     @cached_property
-    def mean(self) -> Floats:
-        return self.paths.features @ self.paths.weights
-
-    @cached_property
     def _units(self) -> list[Floats]:
         """Each block's median cost."""
-        costs, units = np.abs(self.layout.costs(self.prices).at(self.mean[:, None])[:, 0]), []
+        costs, units = np.abs(self.layout.costs(self.prices).at(self.paths.mean)[:, 0]), []
         for kind in self.layout.kinds:
-            ordered, paying = np.sort(costs[kind.columns], axis=1), (costs[kind.columns] > 0).sum(axis=1)
-            ordered = np.pad(ordered, ((0, 0), (1, 0)))
-            middle = ordered[np.arange(len(kind)), ordered.shape[1] - 1 - paying // 2]
+            own = np.pad(np.sort(costs[kind.columns], axis=1), ((0, 0), (1, 0)))
+            middle = own[np.arange(len(kind)), -1 - (own > 0).sum(axis=1) // 2]
             units.append(np.where(middle > 0, middle, costs.max() or 1.0))
         return units
 
-    def explore(self, count: int) -> None:
-        """Find that many more trial states: the policy's own on some paths, and others near them.
+    def explore(self, count: int, trust: float) -> None:
+        """Find that many more trial states, near those of the policy.
 
-        A policy with few cuts swings between extremes, where cuts teach little. So on most paths its decisions are
-        pulled towards their average so far, which starts at the plan; and they are shaken, to try both sides.
+        A policy with few cuts swings between extremes, where cuts teach little. So with a `trust` of 0 its decisions
+        are pulled towards their average, which starts at the plan, and shaken widely. At 1 they are only nudged.
         """
         layout, form, rng = self.layout, self.layout.stages.form, self.rng
-        is_first = not self.states.size
-        steady = 0 if is_first else int(STEADY * count)
-        pull = np.ones(count) if is_first else rng.random(count) * PULL
-        pull[:steady] = 0
+        steady = int(np.ceil(STEADY * count)) if self.states.size else 0
+        pull = (1 - trust) * rng.random(count) * (np.arange(count) >= steady) if steady else np.ones(count)
+        widths = np.where(rng.random(count) < WILD, 1, 1 - trust)
+        low, high = np.log(NARROW)[:, None] + widths * np.log(np.divide(WIDE, NARROW))[:, None]
 
         def perturb(stage: int, z: Floats) -> None:
             columns = np.flatnonzero(layout.stages.columns[: form.decisions] == stage)
             own = z[columns] + pull * (self._centre[columns, None] - z[columns])
-            scales = SMALLEST_SHAKE * (LARGEST_SHAKE / SMALLEST_SHAKE) ** rng.random(own.shape)
-            scales *= rng.standard_normal(own.shape) * (rng.random(own.shape) < (SHAKEN if stage else 1))
-            scales[:, : steady if stage else 1] = 0  # at the start all paths agree, and a copy would teach nothing
-            own += scales * layout.plan.sizes[columns, None]
+            shakes = np.exp(rng.uniform(low, high, own.shape)) * rng.standard_normal(own.shape)
+            shakes[:, : steady if stage else 1] = 0  # at the start all paths agree, and a copy would teach nothing
+            shakes[:, -1] = shakes[:, -1] if steady else FAR
+            own += shakes * layout.plan.sizes[columns, None]
             own = np.where(form.integer[columns, None], np.floor(own + rng.random(own.shape)), own)
             z[columns] = own.clip(form.lower[columns, None], form.upper[columns, None])
 
         chosen = rng.choice(len(self.paths.weights), count, p=self.paths.weights)
         run = self.policy.run(self.paths.features[:, chosen], after=perturb)
-        self.was_stuck = bool((run.stuck[:1] != NEVER).any())
-        if steady:
-            self._follow_prices(run, steady)
-            self._centre = self._centre + MEMORY * (run.z.mean(axis=1) - self._centre)
         self.states = np.hstack([self.states, run.z])
+        if steady:
+            self._centre = self._centre + MEMORY * (run.z.mean(axis=1) - self._centre)
+            # A tying row's price moves half way to what it took to clear that row.
+            first = len(layout.levels)
+            self.prices = np.append(
+                self.prices[:first], (self.prices[first:] + run.prices[:, :steady].mean(axis=1)) / 2
+            )
 
-    def _follow_prices(self, run: Run, steady: int) -> None:
-        """A tying row's price moves half way to what it took to clear that row."""
-        ties = slice(len(self.layout.levels), None)
-        self.prices = np.append(self.prices[: ties.start], (self.prices[ties] + run.prices[:, :steady].mean(axis=1)) / 2)
-
-    def learn(self, new: int, most: int, whole: bool) -> Policy:
-        """Cuts at the `new` states are added to the old. If those no longer hold, up to `most` states are cut afresh."""
-        old = self._bounding
-        old = old if old is not None and not whole and np.array_equal(old.prices, self.prices) else None
-        states = self.states[:, -(most if old is None else new) :]
-        costs, rules, is_bounding = self.layout.costs(self.prices), [], most > 0 and not whole
-        for k, (steps, chain, unit) in enumerate(zip(self.layout.steps, self.chains, self._units)):
+    def learn(self, whole: bool) -> None:
+        """A backward pass. Without `whole` integers its cuts lie under the true future cost, and give a bound."""
+        costs, rules = self.layout.costs(self.prices), []
+        is_bounding = self.states.size > 0 and not whole
+        for steps, chain, unit in zip(self.layout.steps, self.chains, self._units):
             later: list[Rule] = []
             for stage in reversed(range(len(steps))):
-                step, classes = steps[stage], chain[stage].classes.count
-                found = none = cuts.no_cost(len(unit), classes, step.outgoing.shape[1])
-                if later and most and not later[-1].step.is_idle:
-                    found = cuts.cuts_at(states[step.outgoing].swapaxes(1, 2), later[-1], chain[stage + 1], whole)
-                    found = found if old is None else np.concatenate([found, old.rules[k][stage].cuts], axis=2)
-                    if not (has_cost := (found[..., -2] > 0).any(axis=2)).all():  # every trial was a dead end
+                step = steps[stage]
+                found = none = cuts.no_cost(len(unit), chain[stage].classes.count, step.outgoing.shape[1])
+                if self.states.size and not all(rule.step.is_idle for rule in later):
+                    states = self.states[step.outgoing].swapaxes(1, 2)
+                    found = cuts.cuts_at(states if states.size else states[:, :1], later[-1], chain[stage + 1], whole)
+                    has_cost = np.asarray((found[..., -2] > 0).any(axis=2))
+                    if not has_cost.all():  # every trial was a dead end
                         found, is_bounding = np.concatenate([found, none * ~has_cost[..., None, None]], axis=2), False
-                    found = cuts.useful(found, self.states[step.outgoing].swapaxes(1, 2))
-                own: Affine = step.affine(costs[step.columns.ravel()])
-                later.append(Rule(step, own, unit, found))
+                    found = cuts.useful(found, states)
+                later.append(Rule(step, step.affine(costs[step.columns.ravel()]), unit, found))
             rules.append(later[::-1])
         self.policy = Policy(self.layout, self.chains, rules, self.prices)
-        self._bounding = self.policy if is_bounding else None
-        return self.policy
+        if is_bounding:
+            self.bound = max(self.bound, self._promised())
 
-    def bound(self) -> float:
-        """No policy costs less on the chain. It is known only just after a sweep with relaxed integers."""
-        if (policy := self._bounding) is None:
-            return -np.inf
-        layout, mean = self.layout, self.mean[:, None]
+    def _promised(self) -> float:
+        """What the policy's cuts say that it will cost."""
+        layout, policy, mean = self.layout, self.policy, self.paths.mean
         total = layout.stages.form.offset.at(mean)[0, 0] + policy.prices @ layout.priced.rhs.at(mean)[:, 0]
+        total += layout.stages.form.cost.base @ (layout.plan.z * layout.is_settled)
         for k, (kind, rules) in enumerate(zip(layout.kinds, policy.rules)):
             moves = rules[0].moves(policy.cases(k, 0, layout.plan.z[:, None], mean[kind.features]))
             total += np.where(moves.is_feasible, moves.values, -np.inf) @ rules[0].unit

@@ -11,7 +11,7 @@ from bpsp_opt.backends.answer import Effort
 from bpsp_opt.backends.backend import Backend
 from bpsp_opt.backends.highs import Highs
 from bpsp_opt.periods import simplex
-from bpsp_opt.periods.simplex import INFEASIBLE, OPTIMAL, UNSOLVED, Batch
+from bpsp_opt.periods.simplex import INFEASIBLE, OPTIMAL, UNSOLVED, Batch, Tables
 from bpsp_opt.program.form import AT_LEAST
 from bpsp_opt.program.instance import Instance
 
@@ -28,7 +28,7 @@ EFFORT = Effort(gap=1e-4, proves=False, needs_every_column=False)  # the future 
 
 @dataclass(frozen=True)
 class Solved:
-    """By program. Where one is infeasible, `slopes` has the proof of that, or zeros if only its integers are at fault."""
+    """By program. Where one is infeasible, `slopes` has the proof; or zeros, if only its integers are at fault."""
 
     z: Floats
     values: Floats
@@ -38,9 +38,9 @@ class Solved:
 
 @dataclass(frozen=True)
 class Programs:
-    """Each minimises costs . z over one of the `tables`. The first parameters are the integers' lower and upper bounds."""
+    """Each minimises costs . z over one of the `tables`. The first parameters are the integers' two bounds."""
 
-    tables: Floats
+    tables: Tables
     table: Ints
     costs: Floats  # variables x programs
     parameters: Floats
@@ -60,8 +60,10 @@ class Programs:
         return Solved(found.z[codes], found.values[codes], found.slopes[codes], found.is_feasible[codes])
 
     def _solved(self, whole: bool) -> Solved:
-        (n, count), width = self.costs.shape, self.tables.shape[2]
-        found = Solved(np.zeros((count, n)), np.full(count, np.inf), np.zeros((count, width - n)), np.zeros(count, bool))
+        (n, count), width = self.costs.shape, self.tables.rows.shape[2]
+        found = Solved(
+            np.zeros((count, n)), np.full(count, np.inf), np.zeros((count, width - n)), np.zeros(count, bool)
+        )
         order = np.argsort(self.table, kind="stable")
         if n <= BATCH_VARIABLES:
             parts = chunks(count, width + n * n, HELD_VALUES)
@@ -81,7 +83,9 @@ class Programs:
             if not level:
                 found.slopes[chosen[endings == INFEASIBLE]] = proofs[endings == INFEASIBLE]
             unsolved.append(owner[endings == UNSOLVED])
-            values = np.where(endings == OPTIMAL, np.einsum("is,si->s", self.costs[:, owner], batch.points[:, :n]), np.inf)
+            values = np.where(
+                endings == OPTIMAL, np.einsum("is,si->s", self.costs[:, owner], batch.points[:, :n]), np.inf
+            )
             low, high = batch.points[:, n : n + count], batch.points[:, n + count : n + 2 * count]
             z = batch.points[:, self.integers].clip(low, high)
             doubt = np.abs(z - np.rint(z)) * whole
@@ -98,7 +102,7 @@ class Programs:
                 break
             branch, is_up = doubt[nodes].argmax(axis=1), np.arange(len(nodes)) % 2
             batch.points[np.arange(len(nodes)), n + branch + count * (1 - is_up)] = np.floor(z[nodes, branch]) + is_up
-            batch.reprice(tables)
+            batch.reprice(tables.rows)
         left = np.unique(np.concatenate([owner, *unsolved]))
         return left[np.argsort(self.table[left], kind="stable")]
 
@@ -108,12 +112,14 @@ class Programs:
         is_pilot = np.arange(len(chosen)) % FOLLOWERS == 0
         is_pilot[1:] |= (table[1:] != table[:-1]) | (costs[:, 1:] != costs[:, :-1]).any(axis=0)
         if len(chosen) - 2 * is_pilot.sum() < FEWEST_FOLLOWERS:
-            return Batch.at_bounds(self.tables, table, costs, self.parameters[chosen])
-        pilots = Batch.at_bounds(self.tables, table[is_pilot], costs[:, is_pilot], self.parameters[chosen[is_pilot]])
+            return Batch.at_bounds(self.tables.rows, table, costs, self.parameters[chosen])
+        pilots = Batch.at_bounds(
+            self.tables.rows, table[is_pilot], costs[:, is_pilot], self.parameters[chosen[is_pilot]]
+        )
         simplex.solve(self.tables, pilots)
         batch = pilots.taken(np.cumsum(is_pilot) - 1)
         batch.points[:, n:] = self.parameters[chosen]
-        batch.reprice(self.tables)
+        batch.reprice(self.tables.rows)
         return batch
 
     def _keep(self, batch: Batch, owner: Ints, values: Floats, found: Solved) -> None:
@@ -122,11 +128,11 @@ class Programs:
         np.minimum.at(found.values, owner[better], values[better])
         better = better[values[better] == found.values[owner[better]]]
         best, own = batch.taken(better), owner[better]
-        found.z[own], found.slopes[own] = best.points[:, : len(self.costs)], best.slopes(self.tables)
+        found.z[own], found.slopes[own] = best.points[:, : len(self.costs)], best.slopes(self.tables.rows)
         found.is_feasible[own] = True
 
     def instance(self, program: int) -> Instance:
-        n, table = len(self.costs), self.tables[self.table[program]]
+        n, table = len(self.costs), self.tables.rows[self.table[program]]
         rhs = -table[:, n:] @ self.parameters[program]
         lower, upper = (rhs[: 2 * n] / table[np.arange(2 * n), np.tile(np.arange(n), 2)]).reshape(2, n)
         matrix, sense = sparse.csr_array(table[2 * n :, :n]), np.full(len(table) - 2 * n, AT_LEAST)
@@ -136,12 +142,14 @@ class Programs:
     def _one_by_one(self, chosen: Ints, whole: bool, found: Solved) -> None:
         """Programs of one table, on one warm solver."""
         n, first = len(self.costs), self.instance(chosen[0])
-        moving, highs = self.tables[self.table[chosen[0]], 2 * n :, n:], Highs(first.relaxed(), presolve="off")
+        moving, highs = self.tables.rows[self.table[chosen[0]], 2 * n :, n:], Highs(first.relaxed(), presolve="off")
         columns, rows = np.arange(n, dtype=np.int32), np.arange(len(moving), dtype=np.int32)
         for program in chosen.tolist():
             clock.check()
             costs = np.ascontiguousarray(self.costs[:, program])
-            highs.model.changeRowsBounds(len(rows), rows, -moving @ self.parameters[program], np.full(len(rows), np.inf))
+            highs.model.changeRowsBounds(
+                len(rows), rows, -moving @ self.parameters[program], np.full(len(rows), np.inf)
+            )
             highs.model.changeColsCost(n, columns, costs)
             highs.set_bounds(columns, first.lower, first.upper)
             answer = highs.solve()

@@ -34,16 +34,16 @@ class Sharing:
         self.uses = np.zeros((self.starts[-1], room.shape[1], self.width))  # blocks x rows x columns
         for rule, start in zip(rules, self.starts):
             self.uses[start : start + len(rule.unit), :, : rule.step.columns.shape[1]] = rule.step.uses
-        self.is_feasible = np.ones(self.paths, dtype=bool)
+        self.is_feasible: Mask = np.ones(self.paths, dtype=bool)
 
     def solve(self, exact: bool) -> tuple[list[Floats], Mask, Floats]:
         """Each kind's columns, as blocks x paths x columns; the paths that have a move; and the prices on each."""
         z, prices = np.zeros((self.starts[-1], self.paths, self.width)), np.zeros(self.room.shape)
-        self.is_feasible = self._move(z, np.ones(z.shape[:2], dtype=bool), prices).all(axis=0)
+        self.is_feasible &= self._move(z, np.ones(z.shape[:2], dtype=bool), prices).all(axis=0)
         if (is_tight := self.is_feasible & ~self._fits(z)).any():
             wished, (z, prices) = z, self._cleared(z, is_tight)
             self._hand_out(z, wished, is_tight)
-            for path in np.flatnonzero(is_tight & (exact | ~self._fits(z))):
+            for path in np.flatnonzero(is_tight & (exact | ~self._fits(z))).tolist():
                 self._jointly(z, path)
         spans = zip(self.rules, self.starts, self.starts[1:])
         return [z[start:end, :, : rule.step.columns.shape[1]] for rule, start, end in spans], self.is_feasible, prices
@@ -95,14 +95,14 @@ class Sharing:
         return high, (below + above) / 2
 
     def _differs(self, first: Floats, second: Floats) -> Mask:
-        return (np.abs(self._used(first - second)) > SLACK).any(axis=2)
+        return np.abs(self._used(first - second)).max(axis=2) > SLACK
 
     def _could_use_less(self, used: Floats) -> Mask:
         least = np.zeros(self.uses.shape[:2])
         for rule, start, end in zip(self.rules, self.starts, self.starts[1:]):
             step = rule.step
             least[start:end] = np.minimum(step.uses * step.lower[:, None], step.uses * step.upper[:, None]).sum(axis=2)
-        return (used > least[:, None] + SLACK).any(axis=2)
+        return (used - least[:, None]).max(axis=2) > SLACK
 
     def _usual_prices(self) -> Floats:
         """At which a row would add a usual cost to the columns in it."""

@@ -14,13 +14,49 @@ from bpsp_opt.arrays import Floats, Ints, Mask, chunks, quietly
 TOLERANCE = 1e-9  # of a row, as a share of its terms, or of a typical size of 1
 PIVOT = 1e-10  # the smallest pivot, as a share of the largest on offer
 PIVOTS_PER_VARIABLE = 12  # after which a program is left to HiGHS
+MANY_CUTS = 100
 TILE_VALUES = 1 << 16  # slacks computed at once, which then stay in the cache
 OPTIMAL, INFEASIBLE, UNSOLVED = range(3)
 
 
+class Tables:
+    """`rows` is tables x rows x the numbers of a point. Those from `soft` on only estimate a cost."""
+
+    def __init__(self, rows: Floats, soft: int) -> None:
+        self.rows, self.soft = rows, soft
+        self._parts: list[tuple[int, slice | Ints, Floats]] = [(0, slice(None), rows)]
+        if rows.shape[1] - soft > MANY_CUTS:
+            # Cuts use few of a point's numbers, and single precision is enough to pick one. That is four times as fast.
+            used = np.flatnonzero(rows[:, soft:].any(axis=(0, 1)))
+            self._parts = [(0, slice(None), rows[:, :soft]), (soft, used, rows[:, soft:, used].astype(np.float32))]
+
+    def most_violated(self, table: Ints, points: Floats) -> tuple[Ints, Floats]:
+        """Each program's row with the least slack, and its numbers.
+
+        The programs of each table are cut into tiles of one size, which makes the product a single call.
+        """
+        starts = np.flatnonzero(table != np.append(-1, table[:-1]))
+        counts = np.append(starts[1:], len(table)) - starts
+        size = min(-(-len(table) // len(starts)), max(TILE_VALUES // self.rows.shape[1], 16))
+        tiles = -(-counts // size)
+        places = np.arange(len(table)) + np.repeat((np.cumsum(tiles) - tiles) * size - starts, counts)
+        own, found = np.repeat(table[starts], tiles), []
+        for first, used, rows in self._parts:
+            padded = np.zeros((len(own), size, rows.shape[2]), rows.dtype)
+            padded.reshape(-1, rows.shape[2])[places] = points[:, used]
+            parts = chunks(len(own), size * rows.shape[1], TILE_VALUES)
+            least = [(padded[part] @ rows[own[part]].swapaxes(1, 2)).argmin(axis=2) for part in parts]
+            found.append(first + np.concatenate(least).ravel()[places])
+        row = found[0]
+        if len(found) > 1:
+            hard, soft = (np.einsum("sp,sp->s", self.rows[table, each], points) for each in found)
+            row = np.where(hard <= np.minimum(soft, 0), *found)
+        return row, self.rows[table, row]
+
+
 @dataclass
 class Batch:
-    """Programs in order of their tables, each with a dual feasible basis. All but `points` have them on the last axis."""
+    """Programs in order of their tables, each with a dual feasible basis. They are on the last axis but in `points`."""
 
     table: Ints
     points: Floats
@@ -46,8 +82,8 @@ class Batch:
         return len(self.table)
 
     def taken(self, places: Ints) -> "Batch":
-        arrays = (array.take(places, axis=-1) for array in (self.active, self.inverse, self.rhs, self.duals))
-        return Batch(self.table[places], self.points.take(places, axis=0), *arrays)
+        numbers = (array.take(places, axis=-1) for array in (self.inverse, self.rhs, self.duals))
+        return Batch(self.table[places], self.points.take(places, axis=0), self.active.take(places, axis=1), *numbers)
 
     def put(self, places: Ints, other: "Batch") -> None:
         self.points[places], self.active[:, places] = other.points, other.active
@@ -68,7 +104,7 @@ class Batch:
 
 
 @quietly
-def solve(tables: Floats, batch: Batch, proofs: Floats | None = None) -> Ints:
+def solve(tables: Tables, batch: Batch, proofs: Floats | None = None) -> Ints:
     """Pivot the batch in place, and say how each program ended.
 
     For an infeasible program, `proofs` gets a linear function of the parameters that is positive at its own, and
@@ -77,8 +113,7 @@ def solve(tables: Floats, batch: Batch, proofs: Floats | None = None) -> Ints:
     n = len(batch.active)
     endings, left, work = np.full(len(batch), UNSOLVED), np.arange(len(batch)), batch
     for _ in range(10 + PIVOTS_PER_VARIABLE * n):
-        row = _most_violated(tables, work.table, work.points)
-        entering = tables[work.table, row]
+        row, entering = tables.most_violated(work.table, work.points)
         terms = entering * work.points
         needed = -terms[:, n:] @ np.ones(terms.shape[1] - n)
         is_violated = needed - terms[:, :n] @ np.ones(n) > TOLERANCE * (1 + np.abs(needed))
@@ -91,7 +126,7 @@ def solve(tables: Floats, batch: Batch, proofs: Floats | None = None) -> Ints:
             if work is not batch:
                 batch.put(left[done], work.taken(done))
             if proofs is not None and (stuck := done[is_violated[done]]).size:
-                rows = tables[work.table[stuck], work.active[:, stuck], n:]
+                rows = tables.rows[work.table[stuck], work.active[:, stuck], n:]
                 proofs[left[stuck]] = np.einsum("rs,rsp->sp", weights[:, stuck], rows) - entering[stuck, n:]
             if not going.size:
                 break
@@ -113,18 +148,3 @@ def _pivot(batch: Batch, row: Ints, needed: Floats, weights: Floats, can_leave: 
     np.maximum(batch.duals - step * weights, 0, out=batch.duals)
     batch.duals[leaving, every], batch.active[leaving, every], batch.rhs[leaving, every] = step, row, needed
     batch._locate()
-
-
-def _most_violated(tables: Floats, table: Ints, points: Floats) -> Ints:
-    """The programs of each table are cut into tiles of one size, which makes the product a single call."""
-    starts = np.flatnonzero(np.diff(table, prepend=-1))
-    counts = np.diff(starts, append=len(table))
-    size = min(-(-len(table) // len(starts)), max(TILE_VALUES // tables.shape[1], 16))
-    tiles = -(-counts // size)
-    places = np.arange(len(table)) + np.repeat((np.cumsum(tiles) - tiles) * size - starts, counts)
-    padded = np.zeros((tiles.sum() * size, points.shape[1]))
-    padded[places] = points
-    padded, own = padded.reshape(-1, size, points.shape[1]), np.repeat(table[starts], tiles)
-    parts = chunks(len(own), size * tables.shape[1], TILE_VALUES)
-    found = [(padded[part] @ tables[own[part]].swapaxes(1, 2)).argmin(axis=2) for part in parts]
-    return np.concatenate(found).ravel()[places]

@@ -15,6 +15,7 @@ from bpsp_opt.errors import ModelError
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import EQUAL, Form, Name
 from bpsp_opt.program.inputs import Inputs
+from bpsp_opt.program.instance import violation
 from bpsp_opt.program.timing import INFERRED, TIMELESS, Timing
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 
@@ -36,6 +37,13 @@ class Stages:
     def count(self) -> int:
         return len(self.labels) + 1
 
+    def without_empty_rows(self) -> "Stages":
+        """Those that say only that 0 is 0, as the definitions of subtotals leave behind."""
+        form = self.form
+        is_empty = (np.bincount(form.matrix.row, minlength=form.shape[0]) == 0) & form.certain_linear_rows
+        kept = np.flatnonzero(~is_empty | (violation(form.sense, -form.rhs.base) > 0))
+        return replace(self, form=form.part(kept, np.arange(form.shape[1])), rows=self.rows[kept])
+
     def period_of(self, stage: int) -> str:
         """For a message about a row of that stage."""
         return f"period {self.labels[max(stage - 1, 0)]}"
@@ -52,6 +60,13 @@ def staged(form: Form, timing: Timing, inputs: Inputs, sample: Floats) -> Stages
     _refuse_foresight(form, timing, features, seen)
     rows = np.maximum(seen, _largest(form.matrix.row, columns[form.matrix.column], form.shape[0]))
     return Stages(form, columns, rows, features, timing.labels)
+
+
+def periods_of(stages: Stages, timing: Timing) -> Ints:
+    """Each column's period, counted from 1. What has none is 0 if it is fixed now, and else comes after the last."""
+    form, periods = stages.form, timing.columns
+    own = np.where(periods == TIMELESS, stages.count * (np.arange(len(periods)) >= form.decisions), periods + 1)
+    return _inferred(form, np.where(periods == INFERRED, UNKNOWN, own), _latest_feature(form, stages.features))
 
 
 def _largest(groups: Ints, values: Ints, count: int) -> Ints:

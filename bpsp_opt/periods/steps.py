@@ -1,7 +1,8 @@
 """`Step`: one stage of one kind of block, as small dense arrays. `Rule`: a step with its future cost."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from bpsp_opt.arrays import MAX_VALUES, Floats, Ints, Mask, Sparse, chunks
 from bpsp_opt.errors import ModelError
 from bpsp_opt.periods.blocks import Kind
 from bpsp_opt.periods.programs import BATCH_VARIABLES, UNLIMITED, Programs
+from bpsp_opt.periods.simplex import Tables
 from bpsp_opt.periods.stages import Stages
 from bpsp_opt.program.entries import Entries, numbering
 from bpsp_opt.program.form import EQUAL
@@ -93,7 +95,11 @@ class Step:
         is_random = entries.slopes.any(axis=(0, 2))
         self._matrix = np.zeros((len(kind), len(rows), width))
         self._matrix[:, row, column] = entries.base
-        self._random = row[is_random], column[is_random], Affine(0 * entries.base[:, is_random], entries.slopes[:, is_random])
+        self._random = (
+            row[is_random],
+            column[is_random],
+            Affine(0 * entries.base[:, is_random], entries.slopes[:, is_random]),
+        )
         self._moving = np.union1d(row[column >= len(own)], np.flatnonzero(self._right.slopes.any(axis=(0, 2))))
         self.uses = uses[:, self.columns.ravel()].toarray().reshape(uses.shape[0], *self.columns.shape).swapaxes(0, 1)
 
@@ -140,8 +146,12 @@ class Step:
     def _spans(self) -> list[Ints]:
         """Where a point has the integers' two bounds, the moving sides, the limits and the state passed on."""
         count = len(self.integers)
-        ends = self.columns.shape[1] + 1 + np.cumsum([0, count, count, len(self._moving), self.uses.shape[1], len(self._passed_on)])
-        return [np.arange(start, end) for start, end in zip(ends, ends[1:])]
+        ends = (
+            self.columns.shape[1]
+            + 1
+            + np.cumsum([0, count, count, len(self._moving), self.uses.shape[1], len(self._passed_on)])
+        )
+        return [np.arange(start, end) for start, end in pairwise(ends)]
 
     @cached_property
     def _table(self) -> Floats:
@@ -160,7 +170,7 @@ class Step:
         ties[:, :, :n], ties[:, np.arange(len(limits)), limits] = -self.uses, 1
         return np.hstack([bounds.reshape(blocks, -1, width), signs[:, None] * own[:, rows], ties])
 
-    def tables(self, cuts: Floats) -> Floats:
+    def tables(self, cuts: Floats) -> Tables:
         """One for each block and class. A cut has a slope for each outgoing column, a weight on the future cost and a
         constant: weight x future cost >= slopes . state + constant."""
         table, n = self._table, self.columns.shape[1]
@@ -170,7 +180,8 @@ class Step:
         tables = np.zeros((*cuts.shape[:2], table.shape[1] + cuts.shape[2], table.shape[2]))
         tables[:, :, : table.shape[1]] = table[:, None]
         tables[:, :, table.shape[1] :, [*places, n, -1]] = cuts * np.append(-np.ones(len(places)), [1, -1])
-        return tables.reshape(-1, *tables.shape[2:])
+        is_soft = (cuts[..., -2] > 0).all()
+        return Tables(tables.reshape(-1, *tables.shape[2:]), table.shape[1] if is_soft else tables.shape[2])
 
 
 @dataclass(frozen=True)
@@ -183,11 +194,11 @@ class Rule:
     cuts: Floats  # blocks x classes x cuts
 
     @cached_property
-    def _tables(self) -> Floats:
+    def _tables(self) -> Tables:
         return self.step.tables(self.cuts)
 
     def moves(self, cases: Cases, whole: bool = True) -> Moves:
-        _, rows, width = self._tables.shape
+        _, rows, width = self._tables.rows.shape
         size = rows * width if self.step._has_random_matrix else 4 * width + self.step._matrix[0].size
         parts = [self._moves(cases[part], whole) for part in chunks(len(cases.block), size, HELD_VALUES)]
         return parts[0] if len(parts) == 1 else Moves(*map(np.concatenate, zip(*(vars(p).values() for p in parts))))
@@ -218,10 +229,12 @@ class Rule:
             technology += random[:, step._moving, n:]
             if step._has_random_matrix:  # then each case needs a table of its own
                 (rows, signs), first = step._sides, 2 * (n + 1)
-                tables, table = tables[table], np.arange(len(block))
-                tables[:, first : first + len(rows), :n] += signs[:, None] * random[:, rows, :n]
+                tables, table = Tables(tables.rows[table], tables.rows.shape[1]), np.arange(len(block))
+                tables.rows[:, first : first + len(rows), :n] += signs[:, None] * random[:, rows, :n]
         right = step._right.slopes[:, step._moving]
-        moving = np.einsum("srf,sf->sr", right[block], cases.features) - np.einsum("srk,sk->sr", technology, cases.state)
+        moving = np.einsum("srf,sf->sr", right[block], cases.features) - np.einsum(
+            "srk,sk->sr", technology, cases.state
+        )
         costs = self.costs.at(block, cases.features)
         if cases.prices is not None:
             costs += np.einsum("sr,srn->sn", cases.prices, step.uses[block])
@@ -230,9 +243,6 @@ class Rule:
         parameters = np.hstack([*bounds, moving, limits, cases.state[:, step._passed_on], np.ones((len(block), 1))])
         costs = np.vstack([costs.T / self.unit[block], np.ones(len(block))])
         return Programs(tables, table, costs, parameters, step.integers), technology
-
-    def with_cuts(self, cuts: Floats) -> "Rule":
-        return replace(self, cuts=cuts)
 
 
 def _check_size(size: int, stages: Stages, stage: int) -> None:

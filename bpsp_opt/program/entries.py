@@ -142,6 +142,11 @@ class Triplets:
         summing = sparse.csr_array((vector[self.column], (self.row, np.arange(len(self)))), (rows, len(self)))
         return self.value.mapped(summing)
 
+    def on_paths(self, z: Floats, features: Floats, rows: int) -> Floats:
+        """The product with a vector of its own in each scenario, as rows x scenarios."""
+        summing = sparse.csr_array((np.ones(len(self)), (self.row, np.arange(len(self)))), (rows, len(self)))
+        return summing @ (self.value.at(features) * z[self.column])
+
     def with_rows_mixed(self, mixing: Sparse) -> "Triplets":
         """The product mixing @ self."""
         spread = sparse.coo_array(sparse.csc_array(mixing)[:, self.row])  # new rows x entries

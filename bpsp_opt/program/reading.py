@@ -89,9 +89,9 @@ class Reading(ABC):
     def rows_of(self, constraint: Any) -> Ints:
         """The form's rows for one of the user's constraints; none if it is not part of the program."""
 
-    @abstractmethod
     def timing(self, time: Any) -> Timing:
         """The periods of the columns and the uncertain values, from a problem's `time`."""
+        raise ModelError("`time` needs a model with mutable parameters, and not a builder.")
 
     @abstractmethod
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:

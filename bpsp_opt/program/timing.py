@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bpsp_opt.arrays import Floats, Ints
 from bpsp_opt.errors import ModelError
 
@@ -19,6 +21,12 @@ class Spread:
 
     columns: Ints
     constants: Floats
+    scale: Floats | float = 1.0
+    series: Any = None  # labels for all that is not time, if there are any
+
+    def of(self, z: Floats) -> Floats:
+        """With paths on axis 0, from columns x paths."""
+        return np.where(self.columns >= 0, np.moveaxis(z[self.columns], -1, 0), self.constants) * self.scale
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,15 @@ class Timing:
             )
         if len(self.labels) > MAX_PERIODS:
             raise ModelError(f"`time` has {len(self.labels):,} periods, past the limit of {MAX_PERIODS:,}. Use fewer.")
+
+    def axis_of(self, name: str) -> int:
+        """The time axis of a variable."""
+        columns = self.variables[name].columns
+        periods = np.where(columns >= 0, self.columns[columns], np.nan)
+        for axis in range(columns.ndim):
+            if (np.diff(periods, axis=axis) > 0).any():
+                return axis
+        raise ModelError(f"{name!r} has no time axis. Name a variable that has.")
 
 
 def axis_listed(item: Any) -> tuple[Any, int]:

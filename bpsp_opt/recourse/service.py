@@ -56,10 +56,10 @@ class Service:
         if relaxed.means.size:
             left[means] = relaxed.terms(relaxed.means).times(x, len(relaxed.means)).weighted(features, average.weights)
             right[means] = relaxed.form.rhs[relaxed.means].weighted(features, average.weights)
-            signs[means] = _as_written(relaxed.form, relaxed.means)
+            signs[means] = as_written(relaxed.form, relaxed.means)
         if relaxed.ties_scenarios and np.isfinite(losses).all():
             losses, left[ties], right[ties] = self._apart(x, average, losses) or self._jointly(x, average)
-            signs[ties] = _as_written(self._tied[0].original, self._tied[1])
+            signs[ties] = as_written(self._tied[0].original, self._tied[1])
         shares, extra = self.shares(x, average)
         levels = np.array([event.level for event in relaxed.events])
         return losses + extra, Achieved(
@@ -192,7 +192,7 @@ def _elastic(instance: Instance, rows: Ints, scenarios: int) -> Instance:
     return elastic
 
 
-def _as_written(form: Form, rows: Ints) -> Floats:
+def as_written(form: Form, rows: Ints) -> Floats:
     """-1 for each row that has no positive term: a planner would not write it negated into >=."""
     terms = form.matrix
     is_positive = terms.value.at(np.ones((form.features, 1)))[:, 0] > 0

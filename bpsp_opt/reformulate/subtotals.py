@@ -38,12 +38,12 @@ class Subtotals:
         self.form = form
 
     def restored(self, z: Floats, features: Floats) -> Floats:
-        """One scenario's columns, with the subtotals added up again."""
-        z = z.copy()
+        """The columns of one scenario, or of several on a last axis, with the subtotals added up again."""
+        table, features = z.reshape(len(z), -1).copy(), features.reshape(len(features), -1)
         for level in reversed(self._levels):
-            rest = level.rhs - level.terms.times(z, len(level.rhs))
-            z[level.columns] = rest.at(features[:, None])[level.rows, 0] / level.pivots
-        return z
+            rest = level.rhs.at(features) - level.terms.on_paths(table, features, len(level.rhs))
+            table[level.columns] = rest[level.rows] / level.pivots[:, None]
+        return table.reshape(z.shape)
 
     def with_prices(self, duals: Floats) -> Floats:
         """With the emptied rows' duals, which are NaN unless all scenarios share the row."""

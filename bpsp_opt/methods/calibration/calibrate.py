@@ -32,12 +32,7 @@ def calibrate(
         with clock.share(sizes.SEARCH_SHARE):
             _check_losses_are_independent(sampler, method, nvb, tol)
             n = n or max(len(nvb.batch), sampler.to_solve(SECONDS, FEWEST, MOST))
-            tilting: Tilting | PointTilting
-            if isinstance(posterior.belief, PointMass):
-                tilting = PointTilting(sampler, posterior.belief, n)
-            else:
-                assert posterior.optimum is not None
-                tilting = Tilting(sampler, posterior.optimum, n)
+            tilting = tilting_of(sampler, n)
             search = MinMax(tilting, method, nvb, tol)
             found, candidate = search.solve(_bayes_decision(sampler, nvb))
     except clock.OutOfTime:
@@ -47,6 +42,14 @@ def calibrate(
     assessment = nvb.assessment if is_unmoved else sizes.confirmed(sampler, found.x, nvb.batch)
     outcome = replace(nvb, found=found, assessment=assessment, history=search.history, notes=nvb.notes + search.notes)
     return outcome, tilting.posterior(candidate)
+
+
+def tilting_of(sampler: Sampler, n: int) -> Tilting | PointTilting:
+    posterior = sampler.posterior
+    if isinstance(posterior.belief, PointMass):
+        return PointTilting(sampler, posterior.belief, n)
+    assert posterior.optimum is not None
+    return Tilting(sampler, posterior.optimum, n)
 
 
 def _check_losses_are_independent(sampler: Sampler, method: LCVB | RSVB, nvb: sizes.Outcome, tol: float) -> None:

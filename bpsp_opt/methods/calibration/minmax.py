@@ -30,6 +30,7 @@ ENTERING = 2  # q's that join the decision step at a time
 # The search ends when a step promises less than this share of `tol`, or of one over the sample's size, in spreads.
 TOL_SHARE, RESOLUTION = 0.1, 0.02
 ROUNDING = 1e-9  # in nats
+ON_REGRET = "The expected loss is not always positive, so the regret was calibrated in its place."
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ class RSVB:
             raise ModelError("RSVB's gamma must not be 0. For no attitude to risk, use method='nvb'.")
 
 
+def not_positive(method: LCVB | RSVB) -> ModelError:
+    return ModelError(
+        f"With {method}, the expected loss is not positive for every value of the latents, so it has no logarithm. "
+        "Raise the offset, or leave it out to calibrate on regret."
+    )
+
+
 @dataclass(frozen=True)
 class _Visit:
     """A decision, with the objective and the highest q that were known when it was scored."""
@@ -99,15 +107,10 @@ class MinMax:
                 return self._solve(rival)
             except NotPositive:
                 if self.utility.offset is not None:
-                    raise ModelError(
-                        f"With {self.method}, the expected loss is not positive for every value of the latents, "
-                        "so it has no logarithm. Raise the offset, or leave it out to calibrate on regret."
-                    ) from None
+                    raise not_positive(self.method) from None
                 self.utility = replace(self.utility, on_regret=True)
                 self.candidates, self.history, self._visits = [], [], []
-                self.notes.append(
-                    "The expected loss is not always positive, so the regret was calibrated in its place."
-                )
+                self.notes.append(ON_REGRET)
                 return self._solve(rival)
 
     def _solve(self, rival: Verified | None) -> tuple[Verified, Candidate]:

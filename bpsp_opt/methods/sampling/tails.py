@@ -139,5 +139,5 @@ def _losses_far_out(sampler: Sampler, x: Floats, base: Floats, sets: Mask, far: 
     features, is_valid = sampler.job.inputs.checked_features(sampler.predictive.at(points))
     losses = np.full(len(points), np.nan)
     if is_valid.any():
-        losses[is_valid] = sampler.job.program.losses(x, Sample(features[:, is_valid]))
+        losses[is_valid] = sampler.job.losses_on(x, Sample(features[:, is_valid]))
     return np.where(np.isfinite(losses), losses, np.nan).reshape(far.shape)

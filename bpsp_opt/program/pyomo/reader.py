@@ -17,10 +17,10 @@ from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.polynomials import NONE, NUMERIC, Call, Nonlinear, Polynomial, evaluate_call, number
 from bpsp_opt.program.pyomo import components, timing, writer
-from bpsp_opt.program.timing import Timing
 from bpsp_opt.program.pyomo.expressions import Collector
 from bpsp_opt.program.reading import Reading, Variable, listed_twice, unlisted_variables
 from bpsp_opt.program.sos import with_binaries_for_sos
+from bpsp_opt.program.timing import Timing
 
 
 def _stages(model: Any, decide: list[Any], recourse: list[Any] | None) -> tuple[dict[int, Any], dict[int, Any]]:

@@ -95,7 +95,7 @@ def _by_set(time: Any, owners: list[Any]) -> dict[int, int]:
 
     declared = {key: [a for a, factor in enumerate(own) if is_declared(*factor)] for key, own in factors.items()}
     crossed = {(id(each), place) for key, own in factors.items() if declared[key] for each, place in own}
-    axes = {}
+    axes: dict[int, int] = {}
     for owner in owners:
         others = [a for a, (each, place) in enumerate(factors[id(owner)]) if (id(each), place) not in crossed]
         shares = {a: len(periods.intersection(_members(owner, a))) / len(periods) for a in others}

@@ -1,0 +1,1 @@
+"""`solve` for a problem with `time`."""
