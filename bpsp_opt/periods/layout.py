@@ -23,7 +23,8 @@ from bpsp_opt.reformulate.units import TYPICAL_SIZE, typical_cost
 
 SHARING_SOLVES = 3
 DEAREST_STEP = 2000  # microseconds
-REACH = 2.0**14  # times its usual size, where a column with no bound gets one: the simplex method starts from a box
+FOLLOWING = 4
+REACH = 2.0**12  # times its usual size, where a column with no bound gets one: the simplex method starts from a box
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Layout:
     @cached_property
     def steps(self) -> list[list[Step]]:
         """By kind, and then by stage."""
-        form, reach = self.stages.form, REACH * self.plan.sizes
+        form, reach = self.stages.form, self._reach()
         # A bound that is out of reach is as good as none, but one that forces a column far out must stay.
         lower = np.maximum(form.lower, np.minimum(form.upper, 0) - reach)
         boxed = replace(
@@ -90,6 +91,15 @@ class Layout:
         )
         uses = [self.uses[self.ties_at(stage)] for stage in range(boxed.count)]
         return [[Step(boxed, kind, t, self.cost_reads, uses[t]) for t in range(boxed.count)] for kind in self.kinds]
+
+    def _reach(self) -> Floats:
+        """How far each column may go. Recourse must be able to follow wherever the decisions can lead."""
+        form, sizes = self.stages.form, self.plan.sizes
+        terms, entries = form.matrix, np.abs(form.matrix.value.base)
+        filled = np.bincount(terms.row, entries * sizes[terms.column], form.shape[0])[terms.row]
+        following = largest_by(terms.column, filled / np.where(entries > 0, entries, np.nan), form.shape[1])
+        following = np.fmax(np.fmin(following, REACH * sizes), sizes) * self.stages.count * FOLLOWING
+        return REACH * np.where(np.arange(len(sizes)) < form.decisions, sizes, following)
 
     def microseconds(self, whole: bool) -> float:
         """A rough cost of taking every step once."""

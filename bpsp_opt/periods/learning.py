@@ -18,7 +18,7 @@ from bpsp_opt.periods.steps import Rule
 STEADY = 0.15  # the share of forward paths that follow the policy as it is
 WILD = 0.15  # and of those that are always shaken widely, to find larger lots
 WIDE, NARROW = (0.4, 2.5), (0.1, 0.3)  # ranges of a shake, in usual sizes of its column
-FAR = 12  # usual sizes out goes one first trial, so that some cut says that more is not always better
+FAR = 500  # usual sizes out goes one first trial, so that some cut says that more is not always better
 MEMORY = 0.3  # of the last sweep, in the average decision
 
 

@@ -1,7 +1,7 @@
 """One stage of all the blocks, within the budgets and capacities that they share.
 
 Where the blocks want more than there is, a price rises until they do not, and what that leaves over is handed out.
-This keeps each block's own small program. The decision to take now is instead solved as one program.
+This keeps each block's own small program. For a few blocks, the decision now is solved as one program.
 """
 
 from dataclasses import replace
@@ -19,7 +19,8 @@ from bpsp_opt.program.instance import Instance
 
 SLACK = 1e-9  # of a limit, by which it may be passed
 GROWTH, MOST_RISES = 4, 12  # of a price that does not yet clear
-HALVINGS = 4  # of the range in which it then lies
+HALVINGS, FINE_HALVINGS = 3, 10  # of the range in which it then lies: on later paths, and for the decision now
+JOINT_BLOCKS = 64  # with more, each is so small a part of the limit that a price loses next to nothing
 HANDOUTS = 2  # blocks on each path that get the rest of the room
 
 
@@ -41,9 +42,9 @@ class Sharing:
         z, prices = np.zeros((self.starts[-1], self.paths, self.width)), np.zeros(self.room.shape)
         self.is_feasible &= self._move(z, np.ones(z.shape[:2], dtype=bool), prices).all(axis=0)
         if (is_tight := self.is_feasible & ~self._fits(z)).any():
-            wished, (z, prices) = z, self._cleared(z, is_tight)
+            wished, (z, prices) = z, self._cleared(z, is_tight, FINE_HALVINGS if exact else HALVINGS)
             self._hand_out(z, wished, is_tight)
-            for path in np.flatnonzero(is_tight & (exact | ~self._fits(z))).tolist():
+            for path in np.flatnonzero(is_tight & ((exact and len(z) <= JOINT_BLOCKS) | ~self._fits(z))).tolist():
                 self._jointly(z, path)
         spans = zip(self.rules, self.starts, self.starts[1:])
         return [z[start:end, :, : rule.step.columns.shape[1]] for rule, start, end in spans], self.is_feasible, prices
@@ -68,7 +69,7 @@ class Sharing:
                 z[start + block[good], path[good], : found.z.shape[1]] = found.z[good]
         return is_feasible
 
-    def _cleared(self, wished: Floats, is_tight: Mask) -> tuple[Floats, Floats]:
+    def _cleared(self, wished: Floats, is_tight: Mask, halvings: int) -> tuple[Floats, Floats]:
         """A move that fits, if raising prices finds one; and those prices."""
         low, high = wished.copy(), wished.copy()
         below, above = np.zeros((2, *self.room.shape))
@@ -81,7 +82,7 @@ class Sharing:
             self._move(high, is_open & self._could_use_less(used), above)
             if not (is_open := is_open & ~self._fits(high)).any():
                 break
-        for _ in range(HALVINGS):
+        for _ in range(halvings):
             middle, prices = high.copy(), (below + above) / 2
             self._move(middle, self._differs(low, high) & ~is_open, prices)
             fits = self._fits(middle)

@@ -128,7 +128,7 @@ class Step:
         n, count = self.columns.shape[1] + 1, whole * len(self.integers)
         if n > BATCH_VARIABLES:
             return 100 + 3 * n + 10_000 * (count > 0)
-        each = (1.5 + 0.1 * n * n + 0.004 * n**3) * (10 if self._has_random_matrix else 1)
+        each = (2.5 + 0.15 * n * n + 0.004 * n**3) * (10 if self._has_random_matrix else 1)
         return 0 if self.is_idle else min(each * 1.7**count, 10_000)
 
     @property

@@ -78,7 +78,7 @@ class _Training:
         self.whole = bool(stages.form.integer[stages.columns > 0].any()) and layout.affords_integers
         # Prices for levels take many sweeps, so each must be smaller.
         work = SECONDS * 1e6 / layout.microseconds(self.whole) / (4 if len(layout.levels) else 1)
-        self.learner = Learner(layout, paths, int(np.clip(2.5 * np.sqrt(work), FEWEST_ATOMS, MOST_ATOMS)), rng)
+        self.learner = Learner(layout, paths, int(np.clip(2 * np.sqrt(work), FEWEST_ATOMS, MOST_ATOMS)), rng)
         atoms = max(np.mean([link.leads_to.shape[1] for link in chain]) for chain in self.learner.chains)
         self.most = int(np.clip(work / atoms, FEWEST_STATES, MOST_STATES))
         count = power_of_two(JUDGING_SECONDS * 1e6 / layout.microseconds(True), FEWEST_JUDGED, MOST_JUDGED)
@@ -117,7 +117,7 @@ class _Training:
 
     def _converge(self) -> None:
         """First for a bound, with integers relaxed. Then with them whole, since set-ups and packs change the policy."""
-        relaxed = self.most // 2 if self.whole else self.most
+        relaxed = self.most // (1 if not self.whole else 2 if self.most > FEWEST_STATES else 4)
         sizes = [size for k in range(SWEEPS, -1, -1) if (size := relaxed >> k) >= FIRST_STATES]
         for sweep, size in enumerate(sizes):
             before = self.learner.bound

@@ -22,7 +22,7 @@ from bpsp_opt.templates.stock import MAX_LEAD_TIME, Items, Stock, checked_budget
 DEMAND = "demand_by_period"
 COVER = 4  # periods looked at beyond the longest lead time; what is left then is valued
 RATE_SCENARIOS = 256
-TANGENTS = np.array([0.0, 0.4, 0.75, 1.0, 1.3, 2.0, 4.0])  # of the worth of what is left, in usual lots
+TANGENTS = np.array([0.01, 0.4, 0.75, 1.0, 1.3, 2.0, 4.0])  # of the worth of what is left, in usual lots
 LARGEST_LOT = 100  # times a lot or the demand that is looked at: the big M of an order
 
 
