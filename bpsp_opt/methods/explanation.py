@@ -125,8 +125,8 @@ class _Targets:
         gains = self._gains()
         is_additive = target < gains.shape[0]
         if is_additive.any():
-            own = decision[is_additive], target[is_additive]
-            self._note(obstacles, *own, self._before.surplus[own[1]] + gains[own[1], own[0]])
+            movers, sums = decision[is_additive], target[is_additive]
+            self._note(obstacles, movers, sums, self._before.surplus[sums] + gains[sums, movers])
         decision, target = decision[~is_additive], target[~is_additive]
         sets, before = independent_sets(decision, target), job.measured(self._losses, batch.weights, batch.groups)
         is_dear = not np.array_equal(self._losses, job.losses(self._x, batch))

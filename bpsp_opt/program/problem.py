@@ -109,7 +109,8 @@ class Problem(Portable):
         relax
             As for `Problem`, with each constraint given by its name.
         **options
-            Other arguments of `Problem`, such as `risk`.
+            Other arguments of `Problem`, such as `risk`. `time` takes names: that of a Pyomo Set or, for CVXPY,
+            those of the variables and arguments that have a time axis.
 
         Returns
         -------

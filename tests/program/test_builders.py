@@ -13,6 +13,7 @@ import pytest
 from scipy import optimize, sparse
 
 import bpsp_opt as bp
+from bpsp_opt.periods.stages import staged
 from bpsp_opt.program.builders.affine import fitted
 from tests import cases
 from tests.cases import both_languages
@@ -305,3 +306,38 @@ def test_an_smps_file():
     days = [(0.2, 20, 30, 1), (0.5, 40, 50, 1), (0.3, 70, 90, 0.8)]
     cost = 2 * rye + bun + sum(p * (7 * (r - rye).clip(0) + 3 * (b - good * bun).clip(0)) for p, r, b, good in days)
     assert result.value == pytest.approx(cost[rye + bun <= 100].min())
+
+
+@both_languages
+def test_periods_are_those_of_the_same_model_with_parameters(language):
+    def build(demand):
+        if language == "cvxpy":
+            x = cp.Variable(3, name="order", nonneg=True)
+            return cp.Problem(cp.Minimize(cp.sum(x) + cp.norm1(cp.cumsum(x) - cp.cumsum(demand))))
+        m = pyo.ConcreteModel()
+        m.weeks = pyo.RangeSet(3)
+        if demand is None:
+            m.demand = demand = pyo.Param(m.weeks, mutable=True)
+        m.order, m.short = pyo.Var(m.weeks, bounds=(0, 9)), pyo.Var(m.weeks, bounds=(0, None))
+        m.cover = pyo.Constraint(
+            m.weeks, rule=lambda m, w: m.short[w] >= sum(demand[t] - m.order[t] for t in range(1, w + 1))
+        )
+        m.cost = pyo.Objective(expr=sum(m.order.values()) + 4 * sum(m.short.values()))
+        return m
+
+    if language == "cvxpy":
+        program = build(d := cp.Parameter(3))
+        plain = bp.Problem(program, program.variables(), {"demand": d}, time=[*program.variables(), d])
+        built = problem_of(build, np.ones(3), time=["order", "demand"])
+    else:
+        m = build(None)
+        plain = bp.Problem(m, [m.order], {"demand": m.demand}, "rest", time=m.weeks)
+        built = problem_of(build, dict.fromkeys([1, 2, 3], 1.0), time="weeks")
+    scenarios = bp.Scenarios({"demand": np.random.default_rng(0).gamma(5, 1, (4, 3))})
+    found = []
+    for problem in (plain, built):
+        reading = problem.read_for(scenarios)
+        features = reading.inputs.features(scenarios)
+        stages = staged(reading.form, reading.timing(problem.time), reading.inputs, features)
+        found.append((sorted(stages.columns), list(stages.features), len(reading.form.rhs.slopes.data)))
+    assert found[0] == found[1]

@@ -33,15 +33,18 @@ class Argument:
         refuse_cells(~np.isfinite(numbers), numbers, owner, "an example must be finite.")
         if keys is not None and len(set(keys)) != numbers.size:
             raise ModelError(f"{owner} must have one number for each key. For more axes, use tuples as keys.")
-        self.values, self._shape = numbers.ravel(order="F"), numbers.shape
+        self.values, self.shape = numbers.ravel(order="F"), numbers.shape
+        self.keys: list[Any] = keys or (list(np.ndindex(numbers.shape[::-1])) if numbers.ndim else [None])
+        if keys is None and numbers.ndim:  # positions, in the order of the values
+            self.keys = [key[::-1] if numbers.ndim > 1 else key[0] for key in self.keys]
         self._is_whole = all(isinstance(cell, Integral) for cell in np.asarray(example, dtype=object).flat)
-        self.binding: Binding = ByLabel(name, title, ANY_NUMBER, False, keys or [None])
+        self.binding: Binding = ByLabel(name, title, ANY_NUMBER, False, self.keys)
         if keys is None and numbers.ndim:
             self.binding = ByPosition(name, title, ANY_NUMBER, False, numbers.shape)
 
     def like_example(self, values: Floats) -> Any:
         """A new object. Whole numbers are integers if the example's are, so that they can index a table."""
-        example, array = self._example, np.array(values).reshape(self._shape, order="F")
+        example, array = self._example, np.array(values).reshape(self.shape, order="F")
         if self._is_whole and (array == np.rint(array)).all():
             array = array.astype(int)
         if isinstance(example, pd.DataFrame):

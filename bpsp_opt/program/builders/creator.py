@@ -99,8 +99,9 @@ class CreatedProblem(Problem):
                 weights.append(_probability(model, name, len(names)))
                 step()
 
-        varying = np.unique(np.concatenate([slots for slots, _ in changes]))
-        self._varying = varying = varying if varying.size else np.zeros(1, dtype=int)  # a scenario needs a value
+        varying: Ints = np.unique(np.concatenate([slots for slots, _ in changes]))
+        varying = varying if varying.size else np.zeros(1, dtype=int)  # a scenario needs a value
+        self._varying: Ints = varying
         check_size(len(names), len(varying))
         table = np.tile(layout.padded(first)[varying], (len(names), 1))
         for row, (slots, numbers) in zip(table, changes):

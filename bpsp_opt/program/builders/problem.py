@@ -17,6 +17,7 @@ from bpsp_opt.errors import ModelError, listing
 from bpsp_opt.program.builders.affine import NOISE
 from bpsp_opt.program.builders.arguments import Argument
 from bpsp_opt.program.builders.layout import Layout, StructureChange
+from bpsp_opt.program.builders.periods import in_the_data
 from bpsp_opt.program.builders.reading import BuiltInputs, BuiltReading, dialect, signs
 from bpsp_opt.program.builders.response import Response
 from bpsp_opt.program.inputs import Inputs
@@ -65,6 +66,8 @@ class BuiltProblem(Problem):
         relax = [self._resolved(program, item) for item in (relax if isinstance(relax, list | tuple) else [relax])]
         super().__init__(program, first, {}, "rest" if second is None else second, relax, **options)
         self.uncertain = dict(uncertain)
+        if self.time is not None:
+            self.time = dialect(self.language).time(program, self.time, self._arguments)
         layout = Layout(self._reading(program))
         self._as_built = layout.numbers(layout.first)
         if changed := _difference(layout, self._as_built, self._numbers(layout, self._example)):
@@ -149,10 +152,12 @@ class BuiltProblem(Problem):
         layout, given = Layout(self._reading(self.program)), self._given
         self._refuse_edits(layout)
         microseconds = dialect(self.language).microseconds(len(layout))
-        response = Response(layout, partial(self._numbers, layout), table, is_whole, microseconds)
+        response = Response(layout, partial(self._numbers, layout), table, is_whole and self.time is None, microseconds)
         reference, varying = response.reference, response.varying
         form = layout.form(reference, varying, signs(reference[varying]), given.count)
-        inputs = BuiltInputs(given.bindings, form.features, _nothing, given, response)
+        inputs: Inputs = BuiltInputs(given.bindings, form.features, _nothing, given, response)
+        if self.time is not None:
+            form, inputs = in_the_data(form, response, given, signs(reference[varying]))
         return BuiltReading(str(self.language), layout, form, inputs, self._rebuilt)
 
     def _refuse_edits(self, layout: Layout) -> None:

@@ -15,6 +15,7 @@ from bpsp_opt.program.form import Form, Name
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.reading import Reading
+from bpsp_opt.program.timing import Timing
 from bpsp_opt.scenarios import Scenarios, check_size
 
 
@@ -64,6 +65,7 @@ class BuiltReading(Reading):
     ) -> None:
         self._layout, self.first, self.inputs, self.rebuilt = layout, layout.first, inputs, rebuilt
         self.sign, self.variables = self.first.sign, self.first.variables
+        self._language = language
         is_redundant = dialect(language).move_to_bounds(form, self.first)
         self._kept = np.flatnonzero(~is_redundant)
         self._new_row = numbering(self._kept, form.shape[0])
@@ -76,6 +78,9 @@ class BuiltReading(Reading):
         model, reading = self.rebuilt(features)
         reading.store(z[self._layout.matched_columns(reading.form)])
         return model
+
+    def timing(self, time: Any) -> Timing:
+        return dialect(self._language).timing(self.first, self.form, *time)
 
     def named_duals(self, duals: Floats) -> dict[Any, Any]:
         every = np.full(len(self._new_row), np.nan)

@@ -15,6 +15,7 @@ from bpsp_opt.arrays import Floats, Ints, Mask
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.program.builders.affine import NOISE, Affine, fitted
 from bpsp_opt.program.builders.layout import Layout
+from bpsp_opt.program.entries import Entries
 from bpsp_opt.program.instance import resized
 from bpsp_opt.program.samples import Sample
 from bpsp_opt.progress import progress
@@ -68,6 +69,15 @@ class Response:
     def microseconds(self) -> float:
         """A rough cost per scenario."""
         return self._each * (1.0 if self._law is None else self._built_share)
+
+    def law(self) -> Entries | None:
+        """The varying numbers as an affine function of the data, which holds in the `trusted` scenarios."""
+        if (law := self._law) is None:
+            return None
+        slopes = resized(law.slopes, len(self.reference), len(law.centre))[self.varying]
+        at_centre = self.reference[self.varying]
+        constants = at_centre - slopes @ law.centre
+        return Entries(np.where(np.abs(constants) > NOISE * np.abs(at_centre), constants, 0), slopes)
 
     def _differences(self, numbers: Floats) -> tuple[Ints, Floats]:
         reference = self._layout.padded(self.reference)
@@ -127,7 +137,7 @@ class Response:
                 return True
         return False
 
-    def _trusted(self, table: Floats) -> Mask:
+    def trusted(self, table: Floats) -> Mask:
         """The scenarios whose numbers the law gives."""
         if self._law is not None:
             is_inside: Any = ((table >= self._box[0][:, None]) & (table <= self._box[1][:, None])).all(axis=0)
@@ -140,11 +150,9 @@ class Response:
 
     def numbers(self, table: Floats, must_occur: bool) -> Floats:
         """Varying slots x scenarios. Unless they `must_occur`, those that cannot be built are NaN."""
-        is_trusted = self._trusted(table)
-        if (law := self._law) is not None:
-            slopes = resized(law.slopes, len(self.reference), len(table))[self.varying]
-            numbers = slopes @ table
-            numbers += (self.reference[self.varying] - slopes @ law.centre)[:, None]
+        is_trusted = self.trusted(table)
+        if (law := self.law()) is not None:
+            numbers = np.require(law.each(table), requirements="W")
         else:
             numbers = np.empty((len(self.varying), table.shape[1]))
         self._built_share = float(1 - is_trusted.mean())

@@ -9,8 +9,11 @@ import numpy as np
 
 from bpsp_opt.arrays import Ints, Mask
 from bpsp_opt.errors import ModelError, check_type, listing
+from bpsp_opt.program.builders.arguments import Argument
 from bpsp_opt.program.cvxpy import reader
+from bpsp_opt.program.cvxpy.timing import read as read_timing
 from bpsp_opt.program.form import Form
+from bpsp_opt.program.timing import Timing, axis_listed
 
 
 def microseconds(numbers: int) -> float:
@@ -52,6 +55,20 @@ class _OneBuild(reader.CvxpyReading):
     def _redundant(self, form: Form, users_rows: list[Ints]) -> Mask:
         """None yet: a zero coefficient can make a row look like a bound in this build alone."""
         return np.zeros(form.shape[0], dtype=bool)
+
+    def timing_of(self, form: Form, listed: list[Any], stand_ins: list[Any]) -> Timing:
+        return read_timing(listed, [*self._decide, *self._recourse], stand_ins, self._columns, form)
+
+
+timing = _OneBuild.timing_of
+
+
+def time(problem: Any, given: Any, arguments: list[Argument]) -> tuple[list[Any], list[Any]]:
+    """What has a time axis, and the Parameters that stand in for the builder's arguments."""
+    stand_ins = {own.name: cp.Parameter(own.shape, name=own.name) for own in arguments}
+    listed = [axis_listed(item) for item in (given if isinstance(given, list | tuple) else [given])]
+    leaves = [(stand_ins[name] if name in stand_ins else variables(problem, [name])[0], axis) for name, axis in listed]
+    return leaves, list(stand_ins.values())
 
 
 def read(problem: Any, decide: list[Any], recourse: list[Any] | None) -> reader.CvxpyReading:

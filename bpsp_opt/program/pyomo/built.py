@@ -11,9 +11,12 @@ from pyomo.common.log import LoggingIntercept
 
 from bpsp_opt.arrays import Mask
 from bpsp_opt.errors import ModelError, listing
+from bpsp_opt.program.builders.arguments import Argument
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.pyomo import components
 from bpsp_opt.program.pyomo.reader import PyomoReading
+from bpsp_opt.program.pyomo.timing import read as read_timing
+from bpsp_opt.program.timing import Timing
 
 
 def microseconds(numbers: int) -> float:
@@ -43,6 +46,20 @@ def constraint(model: Any, name: str) -> Any:
 
 def read(model: Any, decide: list[Any], recourse: list[Any] | None) -> PyomoReading:
     return PyomoReading(model, decide, recourse, {})
+
+
+def time(model: Any, given: Any, arguments: list[Argument]) -> tuple[Any, Any]:
+    """The periods, and a model whose Params stand in for the builder's arguments."""
+    stand_ins = pyo.ConcreteModel()
+    for argument in arguments:
+        index = [] if argument.keys == [None] else [argument.keys]
+        stand_ins.add_component(f"argument {argument.name}", pyo.Param(*index, mutable=True, initialize=0))
+    return _named(model, given, pyo.Set, "set") if isinstance(given, str) else given, stand_ins
+
+
+def timing(first: PyomoReading, form: Form, periods: Any, stand_ins: Any) -> Timing:
+    entries = list(stand_ins.component_data_objects(pyo.Param))
+    return read_timing(periods, first.columns[0].model(), first.columns, entries, form.shape[1])
 
 
 def move_to_bounds(form: Form, first: PyomoReading) -> Mask:
