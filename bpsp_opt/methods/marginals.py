@@ -11,6 +11,7 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.arrays import Floats
+from bpsp_opt.backends.highs_integers import MANY_INTEGERS
 from bpsp_opt.errors import InfeasibleError, ModelError
 from bpsp_opt.methods import anytime
 from bpsp_opt.methods.job import Job
@@ -76,6 +77,8 @@ class _Solve:
 
     def tighten(self, doubt: float) -> None:
         """Solve again, if the search stopped only because its gap was small enough."""
+        if self._job.program.form.integer.sum() > MANY_INTEGERS:  # the last digits would take many times as long
+            return
         planner, gap = self._job.planner, max(doubt / (abs(self.found.value) or 1), FINEST_GAP)
         if self.doubt > doubt and self.found.status == "optimal" and gap < planner.effort.gap:
             planner.effort = replace(planner.effort, gap=gap)

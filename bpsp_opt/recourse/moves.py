@@ -4,6 +4,7 @@ A move changes only the blocks that its decision is in. So decisions that share 
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -55,9 +56,14 @@ class Moves:
         is_uncertain = np.zeros(structure.count + 1, dtype=bool)
         is_uncertain[structure.row_block[shared.row_block >= 0]] = True
         is_uncertain[structure.column_block[shared.column_block >= 0]] = True
-        for is_own, own_features in ((~is_uncertain[:-1], features[:, :1]), (is_uncertain[:-1], features)):
-            for blocks in (is_own & (width > NARROW), is_own & (width > 0) & (width <= NARROW)):
-                if blocks.any() and not set(decision[blocks[block]].tolist()) <= self.obstacles.keys():
+        is_certain, is_wide = ~is_uncertain[:-1], width > NARROW
+        is_total = is_certain & is_wide & structure.is_linear  # such as a variable that adds up the spending
+        if is_total.any():
+            self._move_as_scenarios(*structure.recourse(is_total))
+        is_left = (width > 0) & ~is_total
+        for is_own, own_features in ((is_certain, features[:, :1]), (~is_certain, features)):
+            for blocks in (is_left & is_own & is_wide, is_left & is_own & ~is_wide):
+                if not set(decision[blocks[block]].tolist()) <= self.obstacles.keys():
                     self._move_in(*structure.recourse(blocks), own_features)
 
     def _check_bounds(self, form: Form) -> None:
@@ -83,6 +89,40 @@ class Moves:
         if self._weights is None:
             return np.array(changes.each(self._features))
         return changes.weighted(self._features, self._weights)[:, None]
+
+    def _move_as_scenarios(self, form: Form, columns: Ints) -> None:
+        """In certain linear blocks a move only shifts right-hand sides, so all are solved as scenarios of one batch."""
+        (m, n), linked, terms = form.shape, columns[: form.decisions], form.matrix
+        technology = sparse.csc_array(terms.matrix((m, n))[:, : len(linked)])
+        inner = sparse.coo_array(terms.matrix((m, n))[:, len(linked) :])
+        shifted = Form(
+            decisions=0,
+            lower=form.lower[len(linked) :],
+            upper=form.upper[len(linked) :],
+            integer=form.integer[len(linked) :],
+            cost=Entries.certain(form.cost.base[len(linked) :], m),
+            offset=Entries.certain([0.0], m),
+            quadratic=Triplets.certain([], [], np.zeros(0), m),
+            matrix=Triplets.certain(inner.row, inner.col, inner.data, m),
+            sense=form.sense,
+            rhs=Entries(form.rhs.base - technology @ self._x[linked], -sparse.eye_array(m, format="csr")),
+            column_names=form.column_names[len(linked) :],
+            row_names=form.row_names,
+        )
+        recourse, nothing = LinearRecourse(shifted, np.zeros(0, dtype=int)), np.zeros(0)
+        before = recourse.solve(nothing, np.zeros((m, 1)))[0][0]
+        free = np.flatnonzero(~np.isin(linked, list(self.obstacles)))
+        for part in chunks(len(free), m):
+            movers = linked[free[part]]
+            shifts = technology[:, free[part]].toarray() * self._steps[movers]
+            changes = recourse.solve(nothing, shifts)[0] - before
+            is_broken = ~np.isfinite(changes)
+            self.changes[movers[~is_broken]] += changes[~is_broken, None]
+            if is_broken.any():
+                for j, duals in zip(
+                    movers[is_broken].tolist(), recourse.elastic.solve(nothing, shifts[:, is_broken])[1]
+                ):
+                    self.obstacles[j] += _names(form, np.flatnonzero(np.abs(duals) > PRICED))
 
     def _move_in(self, form: Form, columns: Ints, features: Floats) -> None:
         """Add what happens in some blocks, given as a form of their own."""
@@ -212,11 +252,15 @@ class _Blocks:
             is_priced[rows] = np.abs(elastic.solve(x, self._features[:, :1])[1][0]) > PRICED
         # Integers and cones give no prices, so there all of the block's constraints are named.
         is_named = is_priced | (is_failing & ~np.isin(row_block, row_block[is_priced]))
-        found: dict[int, list[str]] = {block: [] for block in touched.tolist()}
+        found: dict[int, list[int]] = {block: [] for block in touched.tolist()}
         for row in np.flatnonzero(is_named).tolist():
-            if form.row_names[row].component != UNNAMED:
-                found[int(row_block[row])].append(str(form.row_names[row]))
-        return {block: names or ["the domain of a function or variable"] for block, names in found.items()}
+            found[int(row_block[row])].append(row)
+        return {block: _names(form, own) for block, own in found.items()}
+
+
+def _names(form: Form, rows: Iterable[int]) -> list[str]:
+    names = (form.row_names[row] for row in rows)
+    return [str(name) for name in names if name.component != UNNAMED] or ["the domain of a function or variable"]
 
 
 def _summing(groups: Ints, count: int) -> Sparse:

@@ -94,6 +94,18 @@ def test_explain_for_many_products(language):
     )
 
 
+def test_explain_where_many_decisions_share_a_total():
+    x, d, spend = cp.Variable(20, name="x", nonneg=True), cp.Parameter(20), cp.Variable()
+    rows = [(spend == np.arange(1, 21) @ x).set_label("bill"), (spend <= 2000).set_label("purse"), spend >= 1985]
+    cost = cp.sum(cp.pos(x - d) + 4 * cp.pos(d - x)) + cp.pos(spend - 1996) / 30
+    scenarios = bp.Scenarios({"demand": np.random.default_rng(2).gamma(9, 1.1, (5, 20))})
+    problem = bp.Problem(cp.Problem(cp.Minimize(cost), rows), [x], {"demand": d}, "rest")
+    result = bp.solve(problem, scenarios)
+    table = result.explain()
+    np.testing.assert_allclose(table[["one_less", "one_more"]], by_hand(problem, result, scenarios), atol=1e-6)
+    assert table["limited_by"].iloc[-1] == "bill, constraints[2], purse" and table["one_less"].notna().any()
+
+
 def test_explain_names_what_is_in_the_way():
     m = cases.products("pyomo", OVER, [6, 7, 0], PRICE, 1000, labels=["tea", "milk", "jam"]).program
     m.spend = pyo.Var()

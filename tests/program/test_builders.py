@@ -302,6 +302,7 @@ def test_an_smps_file():
     smps = pytest.importorskip("mpisppy.problem_io.smps_module")
     options = smps.kw_creator(SimpleNamespace(smps_dir=str(Path(__file__).with_name("smps"))))
     result = bp.solve(*bp.from_scenario_creator(smps.scenario_creator, smps.scenario_names_creator(None), **options))
+    assert np.isinf(result.job.reading.form.upper).all()  # the reader gives the largest float
     rye, bun = np.indices((101, 101))
     days = [(0.2, 20, 30, 1), (0.5, 40, 50, 1), (0.3, 70, 90, 0.8)]
     cost = 2 * rye + bun + sum(p * (7 * (r - rye).clip(0) + 3 * (b - good * bun).clip(0)) for p, r, b, good in days)

@@ -100,8 +100,9 @@ class CreatedProblem(Problem):
                 step()
 
         varying: Ints = np.unique(np.concatenate([slots for slots, _ in changes]))
-        varying = varying if varying.size else np.zeros(1, dtype=int)  # a scenario needs a value
-        self._varying: Ints = varying
+        if not varying.size:  # a scenario needs a value
+            varying = np.arange(1)
+        self._varying = varying
         check_size(len(names), len(varying))
         table = np.tile(layout.padded(first)[varying], (len(names), 1))
         for row, (slots, numbers) in zip(table, changes):

@@ -11,12 +11,12 @@ import numpy as np
 from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 from bpsp_opt.errors import DataError, ModelError, check_type, listing
 from bpsp_opt.program.cvxpy import rewriting, tensors, timing, writer
-from bpsp_opt.program.timing import Timing
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import AT_LEAST, EQUAL, Form, Name
 from bpsp_opt.program.inputs import ByPosition, Inputs
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.reading import Reading, Variable, listed_twice, unlisted_variables
+from bpsp_opt.program.timing import Timing
 
 
 def check_leaves(whole: Any, items: list[Any], kind: Any, role: str) -> None:

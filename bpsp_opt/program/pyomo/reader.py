@@ -17,10 +17,12 @@ from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.polynomials import NONE, NUMERIC, Call, Nonlinear, Polynomial, evaluate_call, number
 from bpsp_opt.program.pyomo import components, timing, writer
-from bpsp_opt.program.timing import Timing
 from bpsp_opt.program.pyomo.expressions import Collector
 from bpsp_opt.program.reading import Reading, Variable, listed_twice, unlisted_variables
 from bpsp_opt.program.sos import with_binaries_for_sos
+from bpsp_opt.program.timing import Timing
+
+NO_BOUND = 1e20  # solvers take a bound from here on as none, and MPS readers write the largest float for none
 
 
 def _stages(model: Any, decide: list[Any], recourse: list[Any] | None) -> tuple[dict[int, Any], dict[int, Any]]:
@@ -160,6 +162,7 @@ class _Builder:
         lower, upper, integer = np.array(domains, dtype=float).T
         if np.isnan([lower, upper]).any():
             raise DataError(f"A bound of {names[np.argmax(np.isnan(lower) | np.isnan(upper))]} is NaN. Use None.")
+        lower[lower <= -NO_BOUND], upper[upper >= NO_BOUND] = -np.inf, np.inf
         return Form(
             decisions=decisions,
             lower=lower,
