@@ -22,7 +22,31 @@ def _check_scenarios(call: str, scenarios: Any) -> None:
 
 
 def expectation(expr: Any, scenarios: Scenarios, decide: Any, uncertain: Mapping[str, Any]) -> Any:
-    """The sample average of a Pyomo or CVXPY expression, as an expression in the `decide` variables."""
+    """The sample average of a Pyomo or CVXPY expression, as an expression in the `decide` variables.
+
+    Parameters
+    ----------
+    expr
+        An expression of decisions and uncertain parameters. It has no recourse.
+    scenarios
+        The sample, such as `posterior.scenarios(n)`.
+    decide, uncertain
+        As for `Problem`.
+
+    Returns
+    -------
+    expression
+        In the same language, for use in an objective or a constraint of your own.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> lost = bp.expectation(cp.pos(demand - order), bp.Scenarios({"demand": [6, 8]}), [order], {"demand": demand})
+    >>> order.value = 5
+    >>> float(lost.value)
+    2.0
+    """
     _check_scenarios("expectation", scenarios)
     if (language := language_of(expr)) is None:
         raise ModelError(f"bp.expectation takes a Pyomo or CVXPY expression, not a {type(expr).__name__}.")
@@ -35,6 +59,26 @@ def extensive_form(problem: Problem, scenarios: Scenarios) -> Any:
 
     In Pyomo, components keep their names, and recourse gains the scenario's number as its first index.
     In CVXPY, the decision is the user's own variables.
+
+    Parameters
+    ----------
+    problem
+        Your program, as a `Problem`.
+    scenarios
+        The sample, such as `posterior.scenarios(n)`.
+
+    Returns
+    -------
+    ConcreteModel or cvxpy.Problem
+        A deterministic program, which you can extend, write to a file or solve.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> problem = bp.Problem(cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order))), [order], {"demand": demand})
+    >>> round(bp.extensive_form(problem, bp.Scenarios({"demand": [6, 8]})).solve())
+    8
     """
     _check_scenarios("extensive_form", scenarios)
     check_arguments(problem, scenarios)
@@ -57,7 +101,29 @@ def extensive_form(problem: Problem, scenarios: Scenarios) -> Any:
 
 
 def scenario_creator(problem: Problem, scenarios: Scenarios) -> Any:
-    """A scenario creator for mpi-sppy. Its `.names` are the scenario names to pass beside it."""
+    """A scenario creator for mpi-sppy.
+
+    Parameters
+    ----------
+    problem
+        A Pyomo problem without `relax` or `risk`.
+    scenarios
+        The sample, such as `posterior.scenarios(n)`.
+
+    Returns
+    -------
+    callable
+        From a scenario's name to its model. Its `.names` are the names to pass beside it.
+
+    Examples
+    --------
+    >>> import pyomo.environ as pyo
+    >>> m = pyo.ConcreteModel()
+    >>> m.order, m.price = pyo.Var(bounds=(1, 5)), pyo.Param(mutable=True)
+    >>> m.cost = pyo.Objective(expr=m.price * m.order)
+    >>> bp.scenario_creator(bp.Problem(m, [m.order], {"price": m.price}), bp.Scenarios({"price": [6, 8]})).names
+    ['scenario0', 'scenario1']
+    """
     _check_scenarios("scenario_creator", scenarios)
     check_arguments(problem, scenarios)
     if problem.relax or problem.risk:

@@ -92,12 +92,6 @@ class Service:
             extra[chosen] += price[chosen]
         return shares, extra
 
-    def usage_apart(self) -> tuple[Usage, Floats] | None:
-        """The tying rows' usage and their units, where each block's share of it can be found alone."""
-        if not self.relaxed.tying.size or self._usage is None or self._usage.obstacle is not None:
-            return None
-        return self._usage, self._tied[0].units.rows[self._tied[1]]
-
     def _holding(self, x: Floats, features: Floats) -> Mask:
         """Events without recourse x scenarios."""
         relaxed = self.relaxed
@@ -140,6 +134,12 @@ class Service:
     @property
     def needs_joint_solves(self) -> bool:
         return self.relaxed.ties_scenarios and not self._has_only_plain_tails and self._usage is None
+
+    def usage_apart(self) -> tuple[Usage, Floats] | None:
+        """The tying rows' usage and their units, where each block's share of it can be found alone."""
+        if not self.relaxed.tying.size or self._usage is None or self._usage.obstacle is not None:
+            return None
+        return self._usage, self._tied[0].units.rows[self._tied[1]]
 
     @property
     def _has_only_plain_tails(self) -> bool:
