@@ -167,7 +167,8 @@ def _report(results: Any, model: Any, result: Result, loads: bool) -> None:
     solution, symbols = Solution(), SymbolMap(lambda component: component.name)
     solution.status = SolutionStatus.optimal if result.status == "optimal" else SolutionStatus.feasible
     for variable, value in zip(reading.columns, (result.x + 0.0).tolist()):  # type: ignore[attr-defined]
-        solution.variable[symbols.getSymbol(variable)] = {"Value": value}
+        if not np.isnan(value):  # as a later period's decision is
+            solution.variable[symbols.getSymbol(variable)] = {"Value": value}
     for constraint, dual in duals:
         solution.constraint[symbols.getSymbol(constraint)] = {"Dual": dual}
     results.solution.insert(solution)

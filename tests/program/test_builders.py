@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,6 @@ import pytest
 from scipy import optimize, sparse
 
 import bpsp_opt as bp
-from bpsp_opt.periods.stages import staged
 from bpsp_opt.program.builders.affine import fitted
 from tests import cases
 from tests.cases import both_languages
@@ -334,11 +334,7 @@ def test_periods_are_those_of_the_same_model_with_parameters(language):
         m = build(None)
         plain = bp.Problem(m, [m.order], {"demand": m.demand}, "rest", time=m.weeks)
         built = problem_of(build, dict.fromkeys([1, 2, 3], 1.0), time="weeks")
-    scenarios = bp.Scenarios({"demand": np.random.default_rng(0).gamma(5, 1, (4, 3))})
-    found = []
-    for problem in (plain, built):
-        reading = problem.read_for(scenarios)
-        features = reading.inputs.features(scenarios)
-        stages = staged(reading.form, reading.timing(problem.time), reading.inputs, features)
-        found.append((sorted(stages.columns), list(stages.features), len(reading.form.rhs.slopes.data)))
-    assert found[0] == found[1]
+    paths = bp.Scenarios({"demand": list(product([2, 7], [1, 5], [3, 6]))})
+    expected, found = bp.solve(plain, paths), bp.solve(built, paths)
+    assert found.value == pytest.approx(expected.value) and found.status == "optimal"
+    assert found.simulate()["order"].shape == (8, 3)
