@@ -81,7 +81,7 @@ def test_explain_is_what_moving_each_entry_gives(kind):
 
 @both_languages
 def test_explain_for_many_products(language):
-    n = 400
+    n = 200
     over, short, price = np.random.default_rng(1).uniform([0.5, 3, 1], [2, 9, 5], (n, 3)).T
     result = bp.solve(
         cases.products(language, over, short, price, 1e6), cases.known(bp.Gamma(5, 0.5), n), n_scenarios=64

@@ -99,10 +99,8 @@ class CreatedProblem(Problem):
                 weights.append(_probability(model, name, len(names)))
                 step()
 
-        varying: Ints = np.unique(np.concatenate([slots for slots, _ in changes]))
-        if not varying.size:  # a scenario needs a value
-            varying = np.arange(1)
-        self._varying = varying
+        changed = np.unique(np.concatenate([slots for slots, _ in changes]))
+        self._varying = varying = changed if changed.size else np.arange(1)  # a scenario needs a value
         check_size(len(names), len(varying))
         table = np.tile(layout.padded(first)[varying], (len(names), 1))
         for row, (slots, numbers) in zip(table, changes):

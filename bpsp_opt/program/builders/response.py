@@ -60,7 +60,8 @@ class Response:
         if not is_whole or table.shape[1] > max(ALL_SECONDS * 1e6 / microseconds, 4 * checks):
             self._find_law(centre, table, checks, table.shape[1] if is_whole else np.inf)
         if self._law is None:
-            for point in _watched(table if is_whole else table[:, :checks]):
+            farthest = np.argsort(-_remoteness(table))[:checks]  # where a change of structure is likeliest
+            for point in _watched(table if is_whole else table[:, farthest]):
                 self._changes(point)
         self.reference = layout.padded(self.reference)
         self.varying = np.array(sorted(self._seen_to_vary), dtype=int)
