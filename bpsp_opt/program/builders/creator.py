@@ -100,7 +100,8 @@ class CreatedProblem(Problem):
                 step()
 
         changed = np.unique(np.concatenate([slots for slots, _ in changes]))
-        self._varying = varying = changed if changed.size else np.arange(1)  # a scenario needs a value
+        self._varying: Ints = changed if changed.size else np.arange(1)  # a scenario needs a value
+        varying = self._varying
         check_size(len(names), len(varying))
         table = np.tile(layout.padded(first)[varying], (len(names), 1))
         for row, (slots, numbers) in zip(table, changes):
