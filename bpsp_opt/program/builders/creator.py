@@ -104,8 +104,8 @@ class CreatedProblem(Problem):
         varying = self._varying
         check_size(len(names), len(varying))
         table = np.tile(layout.padded(first)[varying], (len(names), 1))
-        for row, (slots, numbers) in zip(table, changes):
-            row[np.searchsorted(varying, slots)] = numbers
+        for row, (own, values) in zip(table, changes):
+            row[np.searchsorted(varying, own)] = values
         self.uncertain = {NAME: _made_unique(layout.labels(varying))}
         self.scenarios = Scenarios({NAME: pd.DataFrame(table, columns=self.uncertain[NAME])}, weights)
 
