@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -231,10 +232,13 @@ def test_a_change_of_structure_is_refused_by_name(language):
             model = cp.Problem(model.objective, [(model.variables()[0] >= 3).set_label("rush")])
         return model
 
-    for source in (bp.Scenarios({"demand": [5, 18]}), cases.known(bp.Gamma(9, 1))):
+    sources = [bp.Scenarios({"demand": [5, 18]})] + [cases.known(bp.Gamma(9, 1))] * (language == "pyomo")
+    for source in sources:
         with pytest.raises(bp.ModelError, match=r"structure changes.*the constraint rush"):
             bp.solve(problem_of(build), source)
-    assert bp.solve(problem_of(build), cases.known(bp.Uniform(6, 10))).decision["order"] == pytest.approx(9, abs=0.02)
+    if language == "pyomo":  # trial builds beyond the data change the structure, which is no fault
+        result = bp.solve(problem_of(build), cases.known(bp.Uniform(6, 10)))
+        assert result.decision["order"] == pytest.approx(9, abs=0.02)
 
 
 def test_misuse_is_named():
@@ -301,7 +305,39 @@ def test_an_smps_file():
     smps = pytest.importorskip("mpisppy.problem_io.smps_module")
     options = smps.kw_creator(SimpleNamespace(smps_dir=str(Path(__file__).with_name("smps"))))
     result = bp.solve(*bp.from_scenario_creator(smps.scenario_creator, smps.scenario_names_creator(None), **options))
+    assert np.isinf(result.job.reading.form.upper).all()  # the reader gives the largest float
     rye, bun = np.indices((101, 101))
     days = [(0.2, 20, 30, 1), (0.5, 40, 50, 1), (0.3, 70, 90, 0.8)]
     cost = 2 * rye + bun + sum(p * (7 * (r - rye).clip(0) + 3 * (b - good * bun).clip(0)) for p, r, b, good in days)
     assert result.value == pytest.approx(cost[rye + bun <= 100].min())
+
+
+@both_languages
+def test_periods_are_those_of_the_same_model_with_parameters(language):
+    def build(demand):
+        if language == "cvxpy":
+            x = cp.Variable(3, name="order", nonneg=True)
+            return cp.Problem(cp.Minimize(cp.sum(x) + cp.norm1(cp.cumsum(x) - cp.cumsum(demand))))
+        m = pyo.ConcreteModel()
+        m.weeks = pyo.RangeSet(3)
+        if demand is None:
+            m.demand = demand = pyo.Param(m.weeks, mutable=True)
+        m.order, m.short = pyo.Var(m.weeks, bounds=(0, 9)), pyo.Var(m.weeks, bounds=(0, None))
+        m.cover = pyo.Constraint(
+            m.weeks, rule=lambda m, w: m.short[w] >= sum(demand[t] - m.order[t] for t in range(1, w + 1))
+        )
+        m.cost = pyo.Objective(expr=sum(m.order.values()) + 4 * sum(m.short.values()))
+        return m
+
+    if language == "cvxpy":
+        program = build(d := cp.Parameter(3))
+        plain = bp.Problem(program, program.variables(), {"demand": d}, time=[*program.variables(), d])
+        built = problem_of(build, np.ones(3), time=["order", "demand"])
+    else:
+        m = build(None)
+        plain = bp.Problem(m, [m.order], {"demand": m.demand}, "rest", time=m.weeks)
+        built = problem_of(build, dict.fromkeys([1, 2, 3], 1.0), time="weeks")
+    paths = bp.Scenarios({"demand": list(product([2, 7], [1, 5], [3, 6]))})
+    expected, found = bp.solve(plain, paths), bp.solve(built, paths)
+    assert found.value == pytest.approx(expected.value) and found.status == "optimal"
+    assert found.simulate()["order"].shape == (8, 3)

@@ -99,12 +99,13 @@ class CreatedProblem(Problem):
                 weights.append(_probability(model, name, len(names)))
                 step()
 
-        varying = np.unique(np.concatenate([slots for slots, _ in changes]))
-        self._varying = varying = varying if varying.size else np.zeros(1, dtype=int)  # a scenario needs a value
+        changed = np.unique(np.concatenate([slots for slots, _ in changes]))
+        self._varying: Ints = changed if changed.size else np.arange(1)  # a scenario needs a value
+        varying = self._varying
         check_size(len(names), len(varying))
         table = np.tile(layout.padded(first)[varying], (len(names), 1))
-        for row, (slots, numbers) in zip(table, changes):
-            row[np.searchsorted(varying, slots)] = numbers
+        for row, (own, values) in zip(table, changes):
+            row[np.searchsorted(varying, own)] = values
         self.uncertain = {NAME: _made_unique(layout.labels(varying))}
         self.scenarios = Scenarios({NAME: pd.DataFrame(table, columns=self.uncertain[NAME])}, weights)
 
