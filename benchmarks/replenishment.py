@@ -39,8 +39,10 @@ def order_up_to(problem, sales, origins, rate, safety, threshold):
     for week in range(origins[0] - WINDOW, origins[-1] + 1):
         if week >= origins[0]:
             target = np.nan_to_num(periods * level + safety * np.sqrt(periods * variance))
-            need, cover = target - stock.position - threshold * items.pack, stock.position / np.maximum(target, 1e-9)
-            stock, period = stock.after(within_limits(items, problem.budget, need, 0, cover), np.nan_to_num(sales[week]))
+            position = stock.position[:, 0]
+            need, cover = target - position - threshold * items.pack, position / np.maximum(target, 1e-9)
+            order = within_limits(items, problem.budget, need, 0, cover)
+            stock, period = stock.after(order[:, None], np.nan_to_num(sales[week])[:, None])
             costs.append(period.cost.sum())
         level = np.where(np.isnan(level), sales[week], level)
         miss = np.nan_to_num(sales[week] - level)

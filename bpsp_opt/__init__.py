@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from bpsp_opt.templates import demand, queues
     from bpsp_opt.templates.arrivals import arrival_model
     from bpsp_opt.templates.demand import demand_model
-    from bpsp_opt.templates.replenishment import replenishment
+    from bpsp_opt.templates.inventory.problem import replenishment
     from bpsp_opt.templates.sieve import sieve
 
 # These are imported at their first use, since importing takes half the time of a small job.
@@ -69,7 +69,7 @@ _HOMES = {
     "evaluate": "analysis.evaluate",
     "from_scenario_creator": "program.builders.creator",
     "optimality_gap": "analysis.gaps",
-    "replenishment": "templates.replenishment",
+    "replenishment": "templates.inventory.problem",
     "sieve": "templates.sieve",
     "study": "analysis.study",
     "sweep": "analysis.scenario_analysis",

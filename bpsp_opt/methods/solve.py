@@ -137,11 +137,10 @@ def _over_time(
 
     if isinstance(method, RSVB):
         raise ModelError("bp.RSVB does not carry over to `time`. Use 'nvb', 'lcvb' or 'bayes'.")
-    policies.check_algorithm(algorithm, isinstance(source, Scenarios))
-    job = PolicyJob(problem, source, solver, tol, seed)
+    job = PolicyJob(problem, source, solver, tol, seed, algorithm)
     job.planner.trace.record("reading", 0, "done")
     if isinstance(source, Scenarios):
-        return PolicyResult(job, policies.on_scenarios(job, source, algorithm), "scenarios")
+        return PolicyResult(job, policies.on_scenarios(job, source), "scenarios")
     exact = _as_method_takes_it(job, source, method, seed)
     sampler = Sampler(job, exact or source, seed)
     outcome, calibrated = policies.on_posterior(sampler, None if isinstance(method, str) else method, n)

@@ -21,7 +21,6 @@ from bpsp_opt.recourse.program import unbounded
 from bpsp_opt.reformulate.big_m import BigM
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, typical_cost
 
-SHARING_SOLVES = 3
 DEAREST_STEP = 2000  # microseconds
 FOLLOWING = 4
 REACH = 2.0**12  # times its usual size, where a column with no bound gets one: the simplex method starts from a box
@@ -104,11 +103,6 @@ class Layout:
     def microseconds(self, whole: bool) -> float:
         """A rough cost of taking every step once."""
         return sum(len(kind) * step.microseconds(whole) for kind, own in zip(self.kinds, self.steps) for step in own)
-
-    @property
-    def running_microseconds(self) -> float:
-        """The same on a path, where blocks may have to be solved again at several prices."""
-        return self.microseconds(whole=True) * (SHARING_SOLVES if len(self.ties) else 1)
 
     @property
     def affords_integers(self) -> bool:

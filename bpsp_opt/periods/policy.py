@@ -12,6 +12,8 @@ from bpsp_opt.periods.sharing import Sharing
 from bpsp_opt.periods.steps import Cases, Rule
 
 NEVER = -1
+SHARING_SOLVES = 3
+OWN_MICROSECONDS = 0.2  # for each column, with the check of its rows
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Policy:
     chains: list[list[Link]]
     rules: list[list[Rule]]
     prices: Floats
+
+    @property
+    def microseconds(self) -> float:
+        """A rough cost of one path, on which blocks may have to be solved again at several prices."""
+        return self.layout.microseconds(whole=True) * (SHARING_SOLVES if len(self.layout.ties) else 1)
 
     @property
     def fears_dead_ends(self) -> bool:
@@ -53,6 +60,8 @@ class Policy:
         stages = layout.stages
         z, stuck = np.zeros((len(stages.columns), count)), np.full(count, NEVER)
         prices = np.zeros((len(layout.ties), count))
+        if given is not None:  # columns that only remember outcomes come last
+            given = np.pad(given, ((0, len(z) - len(given)), (0, 0)), constant_values=np.nan)
         own_features = [features[kind.features] for kind in layout.kinds]
         for stage in range(until or stages.count):
             columns, ties = np.flatnonzero(stages.columns == stage), layout.ties_at(stage)
@@ -91,3 +100,18 @@ class Policy:
         block = np.repeat(np.arange(len(classes)), z.shape[1])
         state, known = (each.swapaxes(1, 2).reshape(len(block), each.shape[1]) for each in (state, known))
         return Cases(block, state, known, classes.ravel())
+
+
+@dataclass(frozen=True)
+class OwnPolicy:
+    """That of a ready-made problem, which gives the `columns` in the user's units and always has a move."""
+
+    columns: Callable[[Floats], Floats]
+    units: Floats
+
+    @property
+    def microseconds(self) -> float:
+        return OWN_MICROSECONDS * len(self.units)
+
+    def run(self, features: Floats, given: Floats | None = None, until: int | None = None, exact: bool = False) -> Run:
+        return Run(self.columns(features) / self.units[:, None], np.full(features.shape[1], NEVER), np.zeros(0))

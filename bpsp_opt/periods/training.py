@@ -15,7 +15,7 @@ from bpsp_opt.periods.blocks import tying_rows
 from bpsp_opt.periods.chain import Paths
 from bpsp_opt.periods.layout import Layout, Rows, planned
 from bpsp_opt.periods.learning import Learner
-from bpsp_opt.periods.policy import NEVER, Policy
+from bpsp_opt.periods.policy import NEVER, OwnPolicy, Policy
 from bpsp_opt.periods.stages import Stages
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.progress import progress
@@ -38,7 +38,7 @@ EXPLORING_STEPS = 5
 class Trained:
     """`bound` holds on the chain that the policy was learnt on."""
 
-    policy: Policy
+    policy: Policy | OwnPolicy
     bound: float
     history: list[dict[str, float]]
     is_late: bool = False
@@ -60,7 +60,7 @@ def train(
             training = _Training(layout, paths, is_sample, rng, trace)
             trained = training.run()
             with clock.overtime():
-                found.append((training.cost(trained.policy) if len(layouts) > 1 else 0.0, trained))
+                found.append((training.cost() if len(layouts) > 1 else 0.0, trained))
     return replace(min(found, key=lambda pair: pair[0])[1], bound=max(trained.bound for _, trained in found))
 
 
@@ -131,8 +131,9 @@ class _Training:
             for sweep in range(count):
                 self._sweep((self.most - self._states) // (count - sweep), 1 - 0.5 * (sweep == 0), True)
 
-    def cost(self, policy: Policy) -> float:
-        run = policy.run(self.judged.features)
+    def cost(self) -> float:
+        assert self.best is not None
+        run = self.best.run(self.judged.features)
         losses = losses_at(self.layout.stages.form, run.z, self.judged.features)
         return float(losses @ self.judged.weights) if (run.stuck == NEVER).all() else np.inf
 

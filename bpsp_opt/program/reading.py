@@ -1,7 +1,7 @@
 """`Reading`: a program as it stood at one moment, with the way back to the user's own objects."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,7 @@ class Reading(ABC):
     inputs: Inputs
     sign: float
     variables: list[Variable]
+    own_algorithm: str | None = None
 
     def decision(self, x: Floats) -> dict[str, Any]:
         return {variable.name: variable.labelled(x) for variable in self.variables}
@@ -92,6 +93,13 @@ class Reading(ABC):
     @abstractmethod
     def timing(self, time: Any) -> Timing:
         """The periods of the columns and the uncertain values, from a problem's `time`."""
+
+    def own_policy(self, features: Floats, weights: Floats) -> Callable[[Floats], Floats]:
+        """For a ready-made problem with an `own_algorithm`: a policy that is learnt on these paths.
+
+        It turns features x paths into columns x paths, and never looks ahead.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:

@@ -14,8 +14,9 @@ from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import InfeasibleError, ModelError, listing
 from bpsp_opt.methods.result import Result
 from bpsp_opt.scenarios import Scenarios
-from bpsp_opt.templates.replenishment import Replenishment
-from bpsp_opt.templates.stock import Items, Stock
+from bpsp_opt.templates.inventory.items import Items
+from bpsp_opt.templates.inventory.problem import Replenishment
+from bpsp_opt.templates.inventory.stock import Stock
 
 ROUNDING = 1e-6
 
@@ -40,18 +41,18 @@ class Shelves(World):
         return Replenishment(state, self.budget, self.periods)
 
     def shown(self, state: Stock) -> dict[str, Any]:
-        labels = self.items.labels
-        return {"on_hand": pd.Series(state.on_hand, labels), "on_order": pd.DataFrame(state.on_order, columns=labels)}
+        labels, due = self.items.labels, np.reshape(state.on_order, (-1, len(self.items)))
+        return {"on_hand": pd.Series(state.on_hand[:, 0], labels), "on_order": pd.DataFrame(due, columns=labels)}
 
     def meet(self, state: Stock, decision: Result | Any, demand: pd.Series, path: Callable[[float], Scenarios]) -> Met:
         items, decision = self.items, decision.decision if isinstance(decision, Result) else decision
         is_named = isinstance(decision, Mapping) and list(decision) == ["order"]
         order = self._allowed(items.by_item(decision["order"] if is_named else decision, "the order of a policy"))
-        state, period = state.after(order, items.by_item(demand, "the history"))
-        order, *others = (
-            pd.Series(each, items.labels) for each in (order, period.sold, period.is_sold_out, period.left)
-        )
-        return Met(state, {"order": order}, float(period.cost.sum()), *others)
+        wanted = items.by_item(demand, "the history")[:, None]
+        state, period = state.after(order[:, None], wanted)
+        parts = np.maximum(wanted - period.short, 0), period.stock + period.waste <= ROUNDING, period.stock
+        others = (pd.Series(part[:, 0], items.labels) for part in parts)
+        return Met(state, {"order": pd.Series(order, items.labels)}, float(period.cost.sum()), *others)
 
     def _allowed(self, order: Floats) -> Floats:
         items = self.items
@@ -85,8 +86,6 @@ def within_limits(items: Items, budget: float | None, need: Floats, extra: Float
     order = np.where(need > 0, items.rounded_up(np.maximum(need + extra, items.minimum)), 0)
     left = np.inf if budget is None else budget
     for i in np.argsort(cover, kind="stable") if order @ items.price > left else ():
-        most = left / items.price[i] if items.price[i] else np.inf
-        most = np.floor(most / items.pack[i]) * items.pack[i] if items.pack[i] else most
-        order[i] = min(order[i], most) if most >= items.minimum[i] else 0
+        order[i] = min(order[i], items.affordable(np.full(len(items), left))[i])
         left -= order[i] * items.price[i]
     return order

@@ -31,9 +31,7 @@ def calibrate(sampler: Sampler, method: LCVB, nvb: Trained, paths: Paths) -> tup
         raise ModelError("With `time`, LCVB cannot keep an `OnAverage` target, since it tilts q. Use 'nvb' or 'bayes'.")
     x, utility, given = job.decision, Utility(job, 0.0, method.offset), job.given
     try:
-        count = power_of_two(
-            SECONDS * 1e6 / nvb.policy.layout.running_microseconds, FEWEST, max(FEWEST, len(paths.weights))
-        )
+        count = power_of_two(SECONDS * 1e6 / nvb.policy.microseconds, FEWEST, max(FEWEST, len(paths.weights)))
         tilting = tilting_of(sampler, count)
         try:
             top = tilting.ascend(tilting.base, partial(utility.of, x))

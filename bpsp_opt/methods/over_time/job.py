@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, chunks, quietly
-from bpsp_opt.errors import Error, ModelError, SolverError
+from bpsp_opt.errors import Error, ModelError, SolverError, listing
 from bpsp_opt.methods.job import Batch, Job, Source
 from bpsp_opt.methods.sampling.assessment import Assessment, assess
 from bpsp_opt.periods import diagnosis
 from bpsp_opt.periods.chain import Paths
-from bpsp_opt.periods.layout import Rows
-from bpsp_opt.periods.policy import NEVER, Policy
+from bpsp_opt.periods.layout import Rows, planned
+from bpsp_opt.periods.policy import NEVER, OwnPolicy, Policy
 from bpsp_opt.periods.stages import Stages, staged, with_remembered_outcomes
 from bpsp_opt.periods.training import Trained, train
 from bpsp_opt.periods.tree import Tree
@@ -29,6 +30,7 @@ from bpsp_opt.recourse.service import Achieved, as_written
 from bpsp_opt.reformulate.relaxed import TOLERANCE
 from bpsp_opt.reformulate.units import FEASIBILITY, TYPICAL_SIZE
 from bpsp_opt.sampling import generator
+from bpsp_opt.scenarios import Scenarios
 
 HELD_VALUES = 1 << 23  # of the columns' values on the paths that are run at once
 ROW_SHARE = 1e-7  # of a row's terms, by which rounding may miss it
@@ -40,7 +42,9 @@ class PolicyJob(Job):
 
     is_over_time = True
 
-    def __init__(self, problem: Problem, source: Source, solver: Any, tol: float, seed: int) -> None:
+    def __init__(
+        self, problem: Problem, source: Source, solver: Any, tol: float, seed: int, algorithm: str | None = None
+    ) -> None:
         _refuse_risk(problem)
         super().__init__(problem, source, solver, tol)
         form, rows = self.relaxed.form, self.relaxed.averaged
@@ -53,6 +57,8 @@ class PolicyJob(Job):
             raise ModelError(
                 f"With `time`, `OnAverage` needs an inequality, and {form.row_names[equalities[0]]} is none."
             )
+        self.algorithm = _checked(algorithm, isinstance(source, Scenarios), self.reading.own_algorithm)
+        self.learner = "sddp" if algorithm == "sddp" else self.reading.own_algorithm or "sddp"
         self.seed, self.timing = seed, self.reading.timing(problem.time)
         levels, units = Rows.of(form, rows), self.program.units.columns
         self.levels_scaled = Rows(
@@ -63,15 +69,21 @@ class PolicyJob(Job):
         whole = staged(form, self.timing, self.inputs, self.program.typical.sizes[:, None])
         self.stages: Stages = replace(whole, form=self.program.form, rows=whole.rows[self.relaxed.kept])
         self.given: Floats = np.full(form.shape[1], np.nan)
-        self.policy: Policy | None = None
+        self.policy: Policy | OwnPolicy | None = None
         self.tree: tuple[Tree, Floats, Paths] | None = None
         self._ran: dict[int, Floats] = {}
 
     def learn(self, paths: Paths, is_sample: bool) -> Trained:
         """Find a policy on these paths. The decision to take now is its own, unless a tree has given one."""
-        stages = with_remembered_outcomes(self.stages.without_empty_rows(), self.program.typical.sizes)
-        rng = generator(self.seed, EXPLORING)
-        trained = train(stages, self.levels_scaled, paths, is_sample, rng, self.planner.trace)
+        stages, trace = self.stages.without_empty_rows(), self.planner.trace
+        if self.learner == "sddp" or self.tree is not None:
+            stages = with_remembered_outcomes(stages, self.program.typical.sizes)
+            trained = train(stages, self.levels_scaled, paths, is_sample, generator(self.seed, EXPLORING), trace)
+        else:
+            policy = OwnPolicy(self.reading.own_policy(paths.features, paths.weights), self.program.units.columns)
+            trace.record(self.learner, len(paths.weights), "done")
+            with clock.overtime():  # by Jensen's inequality, nothing beats the best plan for the mean
+                trained = Trained(policy, planned(stages, self.levels_scaled, paths.mean[:, 0])[1].value, [])
         self.policy, self._paths = trained.policy, paths
         return trained
 
@@ -101,8 +113,7 @@ class PolicyJob(Job):
             assert self.tree is not None
             self.learn(self.tree[2], is_sample=False)
         assert self.policy is not None
-        added = len(self.policy.layout.plan.z) - len(given)
-        run = self.policy.run(features, np.pad(given, ((0, added), (0, 0)), constant_values=np.nan))
+        run = self.policy.run(features, given)
         is_lost = (run.stuck != NEVER) & (self.stages.columns[:, None] >= run.stuck)
         z = np.where(is_lost, np.nan, run.z[: len(given)])
         self._check(z, features)
@@ -172,6 +183,13 @@ class PolicyJob(Job):
         paths = self._paths
         sampled = np.column_stack([paths.features.min(axis=1), paths.features.max(axis=1)])
         return np.where(np.isnan(paths.ends), sampled, paths.ends).T[::-1]
+
+
+def _checked(algorithm: str | None, is_given: bool, own: str | None) -> str | None:
+    known = ["sddp", *["extensive"] * is_given, *[own] * bool(own)]
+    if algorithm not in (None, *known):
+        raise ModelError(f"algorithm={algorithm!r} does not apply with `time`. Use {listing(known)}, or leave it out.")
+    return algorithm
 
 
 def _refuse_risk(problem: Problem) -> None:

@@ -79,7 +79,7 @@ class PolicyResult(Result):
 
     def _drawn(self, posterior: Posterior, n: int | None, seed: int) -> Scenarios:
         if n is None:
-            each = 1.0 if self.job.policy is None else self.job.policy.layout.running_microseconds
+            each = 1.0 if self.job.policy is None else self.job.policy.microseconds
             n = int(np.clip(SECONDS * 1e6 / each, FEWEST_PATHS, PATHS))
         return posterior.scenarios(whole_number("n_scenarios", n, most=MAX_SCENARIOS), seed)
 

@@ -28,7 +28,6 @@ from bpsp_opt.recourse.program import Program, unbounded
 from bpsp_opt.reformulate.magnitudes import Typical
 from bpsp_opt.scenarios import Scenarios
 
-ALGORITHMS = ("sddp", "extensive")
 LEARNING_SHARE = 0.6  # of the time left
 TRAINING_VALUES, FEWEST_PATHS, MOST_PATHS = 1 << 21, 512, 1 << 15
 FRESH_SECONDS, FEWEST_FRESH, MOST_FRESH = 1.0, 4 * REPLICATES, 1 << 15  # nominal
@@ -38,16 +37,9 @@ SAME_END = 1e-4  # of its range
 STANDARD_ERRORS = 2  # of the sampled paths, which come off the chain's bound
 
 
-def check_algorithm(algorithm: str | None, is_given: bool) -> None:
-    if algorithm not in (None, *ALGORITHMS) or (algorithm == "extensive" and not is_given):
-        raise ModelError(
-            f"algorithm={algorithm!r} does not apply. With `time` there is 'sddp', and 'extensive' for given Scenarios."
-        )
-
-
-def on_scenarios(job: PolicyJob, scenarios: Scenarios, algorithm: str | None) -> Outcome:
+def on_scenarios(job: PolicyJob, scenarios: Scenarios) -> Outcome:
     """A tree is solved exactly. Other scenarios are a sample of paths, from which a policy is learnt."""
-    batch = job.batch(scenarios)
+    batch, algorithm = job.batch(scenarios), job.algorithm
     features, trace = batch.sample.features, job.planner.trace
     paths = Paths(features, batch.weights, np.column_stack([features.min(axis=1), features.max(axis=1)]))
     reason = why_no_tree(nodes_of(job.stages, features), batch.weights)
@@ -125,7 +117,7 @@ def _ends(sampler: Sampler) -> Floats:
 
 def _fresh(job: PolicyJob, sampler: Sampler) -> Assessment:
     assert job.policy is not None
-    each = job.policy.layout.running_microseconds + sampler.predictive.microseconds
+    each = job.policy.microseconds + sampler.predictive.microseconds
     count = power_of_two(min(FRESH_SECONDS, clock.seconds_left() / 4) * 1e6 / each, FEWEST_FRESH, MOST_FRESH)
     with clock.overtime():
         found = job.assessed(list(sampler.fresh(count)))
@@ -140,6 +132,8 @@ def _outcome(
 ) -> Outcome:
     """A chain is not the true process, so its bound proves no optimum."""
     bound = float(np.fmin(trained.bound - error, worth.value))
-    found = Verified("time_limit" if trained.is_late else "local", job.decision, worth.value, bound, algorithm="sddp")
+    found = Verified(
+        "time_limit" if trained.is_late else "local", job.decision, worth.value, bound, algorithm=job.learner
+    )
     history = [step | {"bound": job.sign * step["bound"]} for step in trained.history]
     return Outcome(found, batch, worth, history, notes=notes)

@@ -1,8 +1,8 @@
-"""The items of a replenishment, checked; and their stock, as it moves from one period to the next."""
+"""The table of items of a replenishment, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,17 @@ class Items:
     def rounded_up(self, units: Floats) -> Floats:
         """To whole packs."""
         return np.where(self.pack > 0, np.ceil(units / self.lot_unit - ROUNDING) * self.pack, units)
+
+    def allowed(self, units: Floats) -> Floats:
+        """The nearest order that packs and minimums allow."""
+        packed = np.where(self.pack > 0, np.rint(units / self.lot_unit) * self.pack, units)
+        return np.where(2 * units < self.least_lot, 0, np.maximum(packed, self.least_lot))
+
+    def affordable(self, money: Floats) -> Floats:
+        """The largest order that each item could have for that much."""
+        units = np.where(self.price > 0, money / np.where(self.price > 0, self.price, 1), np.inf)
+        units = np.where(self.pack > 0, np.floor(units / self.lot_unit + ROUNDING) * self.lot_unit, units)
+        return np.where(units >= self.least_lot, units, 0)
 
     def places_in(self, labels: pd.Index | None, count: int, owner: str) -> Ints:
         """Where each item is among some other labels. Without labels they go by position."""
@@ -127,100 +138,3 @@ def _column(table: pd.DataFrame, name: str, is_needed: bool) -> Floats:
 
 def checked_budget(budget: Any) -> float | None:
     return None if budget is None else number_between("budget", budget, -ROUNDING, np.inf)
-
-
-class Period(NamedTuple):
-    """What one period brought, by item."""
-
-    cost: Floats
-    sold: Floats  # of its own demand, at once
-    left: Floats
-    is_sold_out: Any
-
-
-@dataclass(frozen=True)
-class Stock:
-    """`by_age` is ages x items, the newest first. `owed` waits as backorders. `on_order` is periods x items."""
-
-    items: Items
-    by_age: Floats
-    owed: Floats
-    on_order: Floats
-    backorders: bool
-
-    @classmethod
-    def of(cls, items: Items, on_hand: Any, on_order: Any, backorders: bool) -> "Stock":
-        check_type("`backorders`", backorders, bool | np.bool_, "True or False")
-        net = items.by_item(on_hand, "`on_hand`")
-        refuse_cells(
-            (net < 0) & (not backorders), net, "`on_hand`", "only backorders can be negative.", (items.labels,)
-        )
-        return cls(items, net.clip(0)[None], (-net).clip(0), _arrivals(items, on_order), bool(backorders))
-
-    @property
-    def on_hand(self) -> Floats:
-        return self.by_age.sum(axis=0) - self.owed
-
-    @property
-    def position(self) -> Floats:
-        return self.on_hand + self.on_order.sum(axis=0)
-
-    def due(self, period: int, item: int) -> float:
-        return float(self.on_order[period, item]) if period < len(self.on_order) else 0.0
-
-    def after(self, order: Floats, demand: Floats) -> tuple["Stock", Period]:
-        """Order, receive, meet demand from the oldest stock, and pay."""
-        items, lead = self.items, self.items.lead_time.astype(int)
-        on_order = np.pad(self.on_order, ((0, max(0, lead.max() + 1 - len(self.on_order))), (0, 0)))
-        on_order[lead, np.arange(len(items))] += order
-        by_age = np.vstack([self.by_age[0] + on_order[0], self.by_age[1:]])
-        there, wanted = by_age.sum(axis=0), self.owed + demand
-        left, short = np.maximum(there - wanted, 0), np.maximum(wanted - there, 0)
-        by_age = np.diff(np.minimum(np.cumsum(by_age, axis=0), left), axis=0, prepend=0)
-        expires = np.arange(1, len(by_age) + 1)[:, None] >= items.shelf_life
-        waste = (by_age * expires).sum(axis=0)
-        cost = items.holding * left + items.shortage * short + items.price * waste + items.order_cost * (order > 0)
-        # Goods that keep have no age.
-        kept = np.vstack(
-            [np.where(np.isinf(items.shelf_life), left, 0), by_age * ~expires * np.isfinite(items.shelf_life)]
-        )
-        kept = kept[: 1 + np.flatnonzero(kept.any(axis=1)).max(initial=0)]
-        period = Period(cost, np.maximum(demand - short, 0), left, left <= ROUNDING)
-        return replace(self, by_age=kept, owed=short * self.backorders, on_order=on_order[1:]), period
-
-
-def _arrivals(items: Items, on_order: Any) -> Floats:
-    """An item that the table lacks, or a blank cell, has nothing on order."""
-    if on_order is None:
-        return np.zeros((0, len(items)))
-    table = as_pandas(on_order)
-    if isinstance(table, pd.DataFrame):
-        if (
-            len(unknown := table.columns[~table.columns.isin(items.labels)])
-            and not table.columns.isin(items.labels).any()
-        ):
-            raise DataError(
-                f"`on_order` has the columns {listing(unknown)}, which are no items. Give periods x series."
-            )
-        if table.columns.has_duplicates:
-            raise DataError(f"`on_order` has {listing(table.columns[table.columns.duplicated()])} twice. Add them up.")
-        table = _in_period_order(table).reindex(columns=items.labels)
-    units = to_floats(table, "`on_order`")
-    if units.ndim != 2 or units.shape[1] != len(items):
-        raise DataError(f"`on_order` has shape {units.shape}. Give a table of periods x series, from this period on.")
-    units = np.where(np.isnan(units), 0, units)
-    refuse_cells(~np.isfinite(units) | (units < 0), units, "`on_order`", "it counts units.", (None, items.labels))
-    return units
-
-
-def _in_period_order(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows are consecutive periods. Numbers or dates that skip some would shift the later deliveries."""
-    if not (pd.api.types.is_numeric_dtype(table.index) or isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex)):
-        return table
-    table = table.sort_index()
-    index = table.index.to_timestamp() if isinstance(table.index, pd.PeriodIndex) else table.index
-    steps = np.diff(index.to_numpy()).astype(float)
-    is_numbered = pd.api.types.is_numeric_dtype(index)
-    if len(steps) and (steps.min() == 0 or steps.max() > (1 if is_numbered else 1.5 * steps.min())):
-        raise DataError(f"The rows of `on_order`, {listing(table.index)}, skip or repeat periods. Give one for each.")
-    return table

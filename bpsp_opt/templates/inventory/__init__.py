@@ -1,0 +1,1 @@
+"""The ready-made replenishment: its items, their stock, its program and its policy."""
