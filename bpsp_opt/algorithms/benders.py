@@ -8,7 +8,11 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import Descent
 from bpsp_opt.algorithms.benders_integers import IntegerSearch
-from bpsp_opt.algorithms.benders_master import Master
+from bpsp_opt.algorithms.benders_master import TREE_BINARIES, Master, MeanMaster
+from bpsp_opt.algorithms.benders_prices import PricedMaster, obstacle_to_prices
+from bpsp_opt.algorithms.benders_products import plannable_apart
+from bpsp_opt.algorithms.benders_tail import TailMaster
+from bpsp_opt.algorithms.risk import measure_of
 from bpsp_opt.algorithms.benders_tree import Tree
 from bpsp_opt.algorithms.contract import SMALL, GaveUp, SampledProgram, Solution, WarmStart, obstacle_to_decomposing
 from bpsp_opt.algorithms.extensive import Extensive
@@ -21,10 +25,9 @@ from bpsp_opt.reformulate.units import TYPICAL_SIZE
 FEWEST_SCENARIOS = 32  # with fewer, the extensive form is quicker at any size
 EVALUATIONS = 10  # that take about as long as one solve
 THINNING = 8  # a large sample starts from the solution for this fraction of it
-START_GAP, THINNED_GAP = 2e-3, 1e-4  # to which the extensive form, or a thinned sample, is solved for a start
+THINNED_GAP = 1e-4  # to which a thinned sample is solved for a start
 # The first radius of the trust region, as a share of a typical decision: after a good start, and a rough one.
 NEAR, FAR = 0.02, 0.1
-TREE_BINARIES = 30  # with more, the search needs a solver's own cuts and heuristics
 BOUNDING_SHARE = 0.2  # of the overtime may go to a bound, once time is up
 
 
@@ -35,8 +38,8 @@ class Benders:
     def refuses(self, sampled: SampledProgram) -> str | None:
         if (obstacle := obstacle_to_decomposing(sampled)) is not None:
             return obstacle
-        if sampled.coupling is not None:
-            return "constraints that hold on average tie the scenarios together"
+        if sampled.coupling is not None and (obstacle := obstacle_to_prices(sampled)) is not None:
+            return obstacle
         if not sampled.program.form.is_linear:
             return "the program has squares, cones or nonlinear terms"
         if _has_integer_recourse(sampled) and not _is_for_a_tree(sampled):
@@ -66,37 +69,66 @@ class Benders:
             if (start := rough.x) is None:
                 raise GaveUp("a few of the scenarios give no decision to start from")
         typical = np.abs(start).sum() / max(1, np.count_nonzero(start)) or TYPICAL_SIZE
-        master = Master(sampled, effort.gap, warm)
+        master = _master(sampled, effort.gap, warm)
         with progress("Benders cuts") as step:
             answer = self._search(whole, effort, Descent(master, reach * max(typical, 1.0), step), start)
         solution = Solution.of(sampled.program, answer)
+        if isinstance(master, PricedMaster):
+            solution = master.completed(solution, answer, sampled)
         if solution.ending == "stopped" and (effort.proves or solution.x is None):
             raise GaveUp("it had no proof within its budget of work", solution)
         return solution
 
     def _rough(self, sampled: SampledProgram, effort: Effort) -> tuple[Solution, float]:
         """The solution for fewer scenarios, and how far from it to look."""
-        average, count = sampled.averages[0], len(sampled.averages[0].sample) // THINNING
-        if count > 4 * _few(sampled) and not sampled.program.form.integer.any():
-            loose = replace(effort, gap=max(effort.gap, THINNED_GAP))
+        program, average = sampled.program, sampled.averages[0]
+        count, loose = len(average.sample) // THINNING, replace(effort, gap=max(effort.gap, THINNED_GAP))
+        if count > 4 * _few(sampled) and not (program.form.integer.any() or sampled.coupling or sampled.measure):
             return self.solve(sampled.of(average.thinned(count)), loose, WarmStart()), NEAR
-        return _for_a_few(sampled, effort, seed=0), FAR
+        few = average.thinned(_few(sampled))
+        if sampled.coupling is not None and sampled.usage is not None:
+            tied = SampledProgram(program.relaxation, [few], None, replace(sampled.coupling, average=few))
+            if (found := Extensive().solve(tied, loose, WarmStart())).x is not None:
+                return found, FAR
+            program = sampled.usage.untied  # a few scenarios may miss on average what all of them meet
+        return Extensive().solve(SampledProgram(program.relaxation, [few]), loose, WarmStart()), FAR
 
     def _search(self, sampled: SampledProgram, effort: Effort, descent: Descent, x: Floats) -> Answer:
-        program, master = sampled.program, descent.master
+        master = descent.master
         if (start := descent.feasible_start(x)) is None:
             return Answer("infeasible")
         if _is_for_a_tree(sampled):
             true_value = partial(_true_value, sampled) if _has_integer_recourse(sampled) else None
             return Tree(descent, effort, true_value).run(start)
         if master.instance.integer.any():
-            binaries = np.flatnonzero(program.form.binary[program.structure.shared_columns])
-            return IntegerSearch(descent, binaries, effort, lambda: _for_a_few(sampled, effort, seed=1).x).run(start)
+            products = None if sampled.coupling else plannable_apart(sampled.program)
+            return IntegerSearch(descent, effort, products).run(start)
         try:
             return descent.descend(start, effort.gap)
         except clock.OutOfTime:
             with clock.overtime(BOUNDING_SHARE):
                 return Answer("time_limit", descent.best, bound=master.propose(start, np.inf)[0].bound)
+
+
+class TailBenders(Benders):
+    """For CVaR with integers, which make the measure's own rows slow."""
+
+    title = "benders, with cuts on the tail"
+    is_for_risk = True
+
+    def refuses(self, sampled: SampledProgram) -> str | None:
+        if measure_of(sampled).risk.tail_share is None:
+            return f"{measure_of(sampled).risk} is not the mean of a tail"
+        return super().refuses(sampled)
+
+    def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:
+        return super().defers(sampled, effort) if sampled.program.form.integer.any() else "there are no integers"
+
+
+def _master(sampled: SampledProgram, gap: float, warm: WarmStart) -> Master:
+    if sampled.coupling is not None:
+        return PricedMaster(sampled, gap)
+    return (MeanMaster if sampled.measure is None else TailMaster)(sampled, gap, warm)
 
 
 def _has_integer_recourse(sampled: SampledProgram) -> bool:
@@ -107,7 +139,7 @@ def _is_for_a_tree(sampled: SampledProgram) -> bool:
     """Whether the shared integers are just the decisions, and those are a few binaries."""
     form, shared = sampled.program.form, sampled.program.structure.shared_columns
     is_binary = 0 < form.decisions <= TREE_BINARIES and form.binary[: form.decisions].all()
-    return bool(is_binary and not form.integer[shared[form.decisions :]].any())
+    return bool(is_binary and sampled.coupling is None and not form.integer[shared[form.decisions :]].any())
 
 
 def _true_value(sampled: SampledProgram, x: Floats) -> float:
@@ -118,8 +150,3 @@ def _few(sampled: SampledProgram) -> int:
     """How many scenarios make an extensive form that is solved at once."""
     count = max(4, SMALL // 2 // max(sampled.program.structure.entries, 1))
     return min(count, FEWEST_SCENARIOS) if sampled.program.form.integer.any() else count
-
-
-def _for_a_few(sampled: SampledProgram, effort: Effort, seed: int) -> Solution:
-    few = sampled.of(sampled.averages[0].thinned(_few(sampled), seed))
-    return Extensive().solve(few, replace(effort, gap=max(effort.gap, START_GAP)), WarmStart())

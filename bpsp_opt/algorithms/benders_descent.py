@@ -49,7 +49,7 @@ class Descent:
     def descend(self, start: Floats, gap: float) -> Answer:
         """The best point within the master's bounds, with the master's own bound and duals."""
         master, radius, setbacks = self.master, self.radius, 0
-        self.best = best = start
+        self.best, best, master.gap = start, start, gap
         for _ in range(MAX_ROUNDS):
             answer, is_held = master.propose(best, radius)
             if answer.ending == "time_limit":
@@ -58,9 +58,12 @@ class Descent:
                 raise GaveUp("the master problem looks unbounded")
             promised = master.objective(best) - master.objective(answer.z)
             if promised <= MASTER_SHARE * master.tolerance(best, gap):
-                if not is_held:  # then the box plays no part, and the bound holds everywhere
+                if is_held:
+                    radius *= WIDENING
+                elif not master.raises_penalties(best):  # the box plays no part, so the bound holds everywhere
                     return replace(answer, z=best)
-                radius *= WIDENING
+                elif (again := master.visit(best)) is not None:
+                    self.best = best = again
                 continue
             self.step()
             if (there := master.visit(answer.z)) is None:

@@ -1,118 +1,191 @@
 """Benders rounds for a decision with integers: the master picks them, and a descent refines the rest.
 
-Cuts hide the structure that a solver uses on set-up binaries, so a proof can take hours where the best plan
-is met in seconds. On a sample from a posterior, the search is then narrowed to the binaries on which the
-optima of small samples disagree.
+Three searches follow each other until the gap is small enough. Dives suit a relaxation that is nearly whole, as
+a roster's is. Products with set-ups are planned apart. Last, a solver branches on the master.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import MAX_ROUNDS, Descent
+from bpsp_opt.algorithms.benders_products import ProductSearch
+from bpsp_opt.algorithms.branching import WHOLE, Node
 from bpsp_opt.algorithms.contract import GaveUp
-from bpsp_opt.arrays import Floats, Ints
+from bpsp_opt.algorithms.products import Products
+from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort, Ending
+from bpsp_opt.backends.highs_integers import QUICK_SEARCH
+from bpsp_opt.program.samples import Average
 
-NODES = 300  # of one master solve, unless a proof is required
-SETTLING = 200  # times the gap will do, once a master solve has run out of nodes
-LAST_ROUNDS = 6
-ROUGH = 3e-3  # the relative gap to which a candidate is refined before it is compared
+FEW_INTEGERS = 16  # with no more, a solver soon has a proof
+SETTLING = 300  # times the gap will do on a sample, whose own error is as large: 0.3% by default
+ROUGH, FINE = 3e-3, 1e-3  # the relative gaps to which a candidate is first refined, and the relaxation is solved
+DIVES, DIVE_VISITS, DIVE_STEPS = 4, 4, 4  # the last is for each integer
+WEAK = 0.01  # the gap after diving from which products are planned apart
+REWEIGHTINGS = 3  # of a risk measure, for each of which the products are planned
+# Branching on the master: the nodes of one solve, and how many solves may run out of them.
+NODES, PROVING_NODES, LONG_SOLVES = 300, 5000, 3
+SAMPLED_ROUNDS = 30
 TRIED = 3  # of the solutions that one master solve meets
-WHOLE = 1e-9
 
 
 class IntegerSearch:
-    """`second_opinion` gives the optimal decision for another small sample, or None."""
+    """`products` is None unless they can be planned apart."""
 
-    def __init__(
-        self, descent: Descent, binaries: Ints, effort: Effort, second_opinion: Callable[[], Floats | None]
-    ) -> None:
-        self.descent, self.master = descent, descent.master
-        self.binaries, self.effort, self.second_opinion = binaries, effort, second_opinion
+    def __init__(self, descent: Descent, effort: Effort, products: Products | None) -> None:
+        self.descent, self.master, self.effort, self.products = descent, descent.master, effort, products
         self.integers = np.flatnonzero(self.master.instance.integer)
+        self.root = Node(-np.inf, self.master.lower[self.integers], self.master.upper[self.integers])
+        self.settles = not effort.proves and len(self.integers) > FEW_INTEGERS
+        self.gap = effort.gap * (SETTLING if self.settles else 1)
         self.best: Floats | None = None
         self.bound = -np.inf
-        self.master.highs.set(mip_improving_solution_save=True)
-        self.gap = effort.gap
-        if not effort.proves:
-            self.master.highs.set(mip_max_nodes=NODES)
+        self.duals: Floats | None = None  # of the relaxation
+        self._refined: set[bytes] = set()
 
     def run(self, start: Floats) -> Answer:
         ending: Ending = "time_limit"
         with suppress(clock.OutOfTime):
             ending = self._search(start)
-        ending = "stopped" if ending == "converged" and self.gap > self.effort.gap else ending
-        return Answer(ending, self.best, bound=self.bound)
+        if ending == "converged" and not self._is_within(self.effort.gap):
+            ending = "stopped"
+        return Answer(ending, self.best, self.duals, self.bound)
 
     def _search(self, start: Floats) -> Ending:
-        if np.abs(start - self.master.instance.rounded(start))[self.integers].max() < WHOLE:
-            self._consider(start)
-        self.bound = self.descent.descend(start, ROUGH).bound  # the relaxation's cuts are cheap, and mostly stay useful
-        ending = self._rounds(MAX_ROUNDS)
-        if ending != "stopped":
-            return ending
-        if self.best is None or self.effort.proves:
-            raise GaveUp("its master problem is too hard")
-        own = self.binaries[self.binaries < self.master.decisions]
-        if own.size:
-            opinions = [x[own] for x in (self.best, start, self.second_opinion()) if x is not None]
-            own = own[np.ptp(np.rint(opinions), axis=0) == 0]
-            self.master.restrict(own, self.best[own], self.best[own])
-        ending = self._rounds(LAST_ROUNDS, is_last=True, is_narrowed=bool(own.size))
-        return "time_limit" if ending == "time_limit" else "stopped"
-
-    def _rounds(self, most: int, is_last: bool = False, is_narrowed: bool = False) -> Ending:
         master = self.master
-        for _ in range(most):
+        is_whole = np.abs(start - master.instance.rounded(start))[self.integers].max() < WHOLE
+        if is_whole:
+            self._keep(start)
+        relaxed = self.descent.descend(start, FINE)  # its cuts are cheap, and mostly stay useful
+        self.bound, self.duals = relaxed.bound, relaxed.duals
+        master.insist()
+        if is_whole:
+            self._consider(start)
+        for dive in range(DIVES):
+            if not self._is_within(self.gap if dive > 1 else self.effort.gap):
+                self._dive(prefers_whole=dive % 2 == 0)
+        if self.products is not None and len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK):
+            if self._plan_apart(self.products) and self.settles:
+                return "stopped"
+        return "converged" if self._is_within(self.gap) else self._branch()
+
+    def _dive(self, prefers_whole: bool) -> None:
+        """Round one integer after another, the dearest first, each way that raises the master's value less."""
+        master, integers, visits = self.master, self.integers, 0
+        costs = np.abs(master.instance.cost[integers])
+        costs += WHOLE * (costs.max() or 1.0)
+        node, z = self._solved(self.root)
+        for _ in range(DIVE_STEPS * len(integers) + DIVE_VISITS):
+            if z is None or visits == DIVE_VISITS or node.bound >= self._least:
+                break
+            distances = np.abs(z - np.rint(z))[integers]
+            if distances.max() > WHOLE:
+                column = int(np.argmax((distances > WHOLE) * costs * (1 - distances if prefers_whole else 1 + distances)))
+                children = map(self._solved, node.split(column, z[integers[column]]))
+                node, z = min(children, key=lambda child: child[0].bound)
+                continue
+            visits += 1
+            there = self._consider(master.instance.rounded(z))
+            if there is not None and master.objective(there) - node.bound <= master.tolerance(there, self.gap / 4):
+                break
+            node, z = self._solved(node)  # the new cuts may show a better point, or one that is feasible
+        master.restrict(integers, self.root.lower, self.root.upper)
+
+    def _solved(self, node: Node) -> tuple[Node, Floats | None]:
+        self.master.restrict(self.integers, node.lower, node.upper)
+        answer, _ = self.master.propose(np.zeros(self.master.decisions), np.inf)
+        if answer.ending == "time_limit":
+            raise clock.OutOfTime
+        return replace(node, bound=np.inf if answer.z is None else answer.bound), answer.z
+
+    def _plan_apart(self, products: Products) -> bool:
+        """False if that gives no decision."""
+        master, mixed = self.master, None
+        for count in range(1, REWEIGHTINGS + 1 if master.is_for_risk else 2):
+            if (average := self._minorant()) is None:
+                return False
+            if mixed is not None:
+                average = replace(average, weights=mixed.weights + (average.weights - mixed.weights) / count)
+            mixed, search = average, ProductSearch(products, average.only(np.flatnonzero(average.weights)), self.descent.step)
+            try:
+                plan = search.run()
+            except GaveUp:
+                return False
+            finally:
+                self.bound = max(self.bound, search.bound)
+            if plan is None:
+                return False
+            self._consider(np.append(plan, np.zeros(len(master.lower) - len(plan))))
+        return self.best is not None
+
+    def _minorant(self) -> Average | None:
+        """An average that lies below the objective, and for a risk measure touches it at the best point."""
+        if not self.master.is_for_risk:
+            return self.master.minorant(np.zeros(0))
+        duals = None if self.best is None else self._with_integers_of(self.best, FINE).duals
+        return None if duals is None else self.master.minorant(duals)
+
+    def _branch(self) -> Ending:
+        master, long_solves = self.master, 0
+        master.highs.set(mip_improving_solution_save=True, mip_rel_gap=self.gap / 2)
+        master.highs.set(mip_max_nodes=PROVING_NODES if self.effort.proves else NODES)
+        master.highs.set(**(QUICK_SEARCH if self.settles and self.best is not None else {}))
+        for _ in range(SAMPLED_ROUNDS if self.settles else MAX_ROUNDS):
             master.highs.set_integer(self.integers, True)
             if self.best is not None:
                 master.highs.suggest(self.best)
             answer, _ = master.propose(np.zeros(master.decisions), np.inf)
             if answer.ending == "unbounded" or (answer.ending == "infeasible" and self.best is not None):
                 raise GaveUp(f"its master problem is {answer.ending}")
-            if answer.ending == "stopped":  # the sample's own error is larger than what is left to gain
-                self.gap = SETTLING * self.effort.gap
-                master.highs.set(mip_rel_gap=self.gap / 2)
-            self.bound = self.bound if is_narrowed else max(self.bound, answer.bound)
+            self.bound = max(self.bound, answer.bound)
             if answer.z is None:
                 return answer.ending
             self.descent.step()
             met = [np.array(saved.col_value) for saved in master.highs.model.getSavedMipSolutions()][-TRIED:-1]
-            for z in [] if self._is_within(answer.bound) else [answer.z, *met]:
-                if (there := master.visit(np.where(master.instance.integer, np.rint(z), z))) is not None:
-                    self._consider(there)
-            if self._is_within(answer.bound):
+            master.highs.set_integer(self.integers, False)
+            for z in [] if self._is_within(self.gap) else [answer.z, *met]:
+                self._consider(np.where(master.instance.integer, np.rint(z), z))
+            if self._is_within(self.gap):
                 return "converged"
-            if answer.ending == "time_limit" or (answer.ending == "stopped" and not is_last):
-                return answer.ending
+            long_solves += answer.ending == "stopped"
+            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or master.breaks(answer.z):
+                return "time_limit" if answer.ending == "time_limit" else "stopped"
         return "stopped"
 
-    def _is_within(self, bound: float) -> bool:
-        if self.best is None:
-            return False
-        return self.master.objective(self.best) - bound <= self.master.tolerance(self.best, self.gap)
+    @property
+    def _least(self) -> float:
+        return np.inf if self.best is None else self.master.objective(self.best)
 
-    def _consider(self, z: Floats) -> None:
-        """Keep the best point with z's integers, if it is the best so far."""
-        master, integers = self.master, self.integers
-        least = self._keep(z)
-        if master.instance.integer[: master.decisions].all():
-            return
-        lower, upper = master.lower[integers], master.upper[integers]
-        master.highs.set_integer(integers, False)
-        master.restrict(integers, z[integers], z[integers])
-        rough = self.descent.descend(z, ROUGH).z
+    def _is_within(self, gap: float) -> bool:
+        return self.best is not None and self._least - self.bound <= self.master.tolerance(self.best, gap)
+
+    def _consider(self, z: Floats) -> Floats | None:
+        """Keep the best point with z's integers, if it is the best so far. Gives `z` with true estimates."""
+        master, least = self.master, self._least
+        master.gap = self.gap / 4
+        if (there := master.visit(z)) is None:
+            return None
+        self._keep(there)
+        key = np.rint(z[self.integers]).astype(int).tobytes()
+        if master.instance.integer[: master.decisions].all() or key in self._refined:
+            return there
+        self._refined.add(key)
+        rough = self._with_integers_of(there, ROUGH).z
         assert rough is not None
-        self._keep(rough)
         if master.objective(rough) - master.tolerance(rough, ROUGH) < least:
-            self._keep(self.descent.descend(rough, self.effort.gap).z)
-        master.restrict(integers, lower, upper)
+            self._with_integers_of(rough, min(self.gap / 4, FINE) if self.settles else self.effort.gap)
+        return there
 
-    def _keep(self, z: Floats | None) -> float:
-        """The least objective met, counting this point's."""
-        known = [point for point in (self.best, z) if point is not None]
-        self.best = min(known, key=self.master.objective)
-        return self.master.objective(self.best)
+    def _with_integers_of(self, z: Floats, gap: float) -> Answer:
+        self.master.restrict(self.integers, z[self.integers], z[self.integers])
+        answer = self.descent.descend(z, gap)
+        self.master.restrict(self.integers, self.root.lower, self.root.upper)
+        self._keep(answer.z)
+        return answer
+
+    def _keep(self, z: Floats | None) -> None:
+        if z is not None and not self.master.breaks(z) and self.master.objective(z) < self._least:
+            self.best = z

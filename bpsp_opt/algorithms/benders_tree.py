@@ -7,51 +7,18 @@ the best that is left (after Laporte and Louveaux, 1993).
 import heapq
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import Descent
 from bpsp_opt.algorithms.benders_integers import ROUGH
+from bpsp_opt.algorithms.branching import WHOLE, Node, Pseudocosts
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort, Ending
 
-WHOLE = 1e-6
 # The work after which the search stops. More than this shows a relaxation that is too weak for it.
 MAX_NODES, MAX_TRUE_VALUES = 30_000, 60
-
-
-@dataclass(order=True)
-class _Node:
-    """`branch` is the column, side and distance by which it left its parent, until it is first solved."""
-
-    bound: float
-    lower: Floats = field(compare=False)
-    upper: Floats = field(compare=False)
-    branch: tuple[int, int, float] | None = field(default=None, compare=False)
-
-    def fixing(self, column: int, side: int, distance: float = 0.0) -> "_Node":
-        lower, upper = self.lower.copy(), self.upper.copy()
-        lower[column] = upper[column] = (lower, upper)[side][column]
-        return _Node(self.bound, lower, upper, (column, side, distance) if distance else None)
-
-
-class _Pseudocosts:
-    """What branching down and up on each column has added to the bound, per unit of distance."""
-
-    def __init__(self, columns: int) -> None:
-        self.gains, self.counts = np.zeros((2, columns)), np.zeros((2, columns))
-
-    def learn(self, column: int, side: int, gain: float) -> None:
-        self.gains[side, column] += max(gain, 0.0)
-        self.counts[side, column] += 1
-
-    def best(self, distances: Floats) -> int:
-        usual = self.gains.sum() / max(self.counts.sum(), 1) or 1.0
-        rates = np.where(self.counts > 0, self.gains / np.maximum(self.counts, 1), usual)
-        scores = np.maximum(rates * distances, WHOLE * usual).prod(axis=0)
-        return int(np.argmax(np.where(distances.min(axis=0) > WHOLE, scores, -1)))
 
 
 class Tree:
@@ -61,12 +28,12 @@ class Tree:
         self.descent, self.master = descent, descent.master
         self.effort, self.true_value = effort, true_value
         self.decisions = np.arange(self.master.decisions)
-        self.pseudocosts = _Pseudocosts(len(self.decisions))
+        self.pseudocosts = Pseudocosts(len(self.decisions))
         self.best: Floats | None = None
         self.least, self.tolerance = np.inf, 0.0
         self.visited: dict[bytes, Floats | None] = {}  # with true estimates, or None if infeasible
         self.settled: set[bytes] = set()  # those whose integer recourse has been solved
-        self.nodes = [_Node(-np.inf, self.master.lower[self.decisions], self.master.upper[self.decisions])]
+        self.nodes = [Node(-np.inf, self.master.lower[self.decisions], self.master.upper[self.decisions])]
 
     def run(self, start: Floats) -> Answer:
         ending: Ending = "time_limit"
@@ -93,7 +60,7 @@ class Tree:
                 heapq.heappush(self.nodes, node)
         return "stopped"
 
-    def _expand(self, node: _Node) -> list[_Node]:
+    def _expand(self, node: Node) -> list[Node]:
         """One step on the most promising node. Gives the nodes that take its place."""
         if np.array_equal(node.lower, node.upper) and (there := self.visited.get(_key(node.lower))) is not None:
             return self._settled(node, there)
@@ -107,7 +74,7 @@ class Tree:
         if node.branch is not None:
             column, side, distance = node.branch
             self.pseudocosts.learn(column, side, (answer.bound - node.bound) / distance)
-        node = _Node(max(answer.bound, node.bound), node.lower, node.upper)
+        node = Node(max(answer.bound, node.bound), node.lower, node.upper)
         x = answer.z[self.decisions]
         distances = np.array([x - node.lower, node.upper - x])
         if distances.min(axis=0).max() > WHOLE:
@@ -117,7 +84,7 @@ class Tree:
             return [node]  # later cuts have put another node ahead of it
         return self._at_whole_point(node, np.where(self.master.instance.integer, np.rint(answer.z), answer.z))
 
-    def _at_whole_point(self, node: _Node, z: Floats) -> list[_Node]:
+    def _at_whole_point(self, node: Node, z: Floats) -> list[Node]:
         """The first call adds the point's cuts. If it is met again, it is split off from the rest of the node."""
         x = z[self.decisions]
         if (key := _key(x)) not in self.visited:
@@ -133,10 +100,10 @@ class Tree:
             node = node.fixing(column, side)
         return others if self.visited[key] is None else [*others, node]
 
-    def _settled(self, leaf: _Node, there: Floats) -> list[_Node]:
+    def _settled(self, leaf: Node, there: Floats) -> list[Node]:
         """A single point waits its turn at its relaxed value, and only then has its integer recourse solved."""
         if leaf.bound < (relaxed := self.master.objective(there)):
-            return [_Node(relaxed, leaf.lower, leaf.upper)]
+            return [Node(relaxed, leaf.lower, leaf.upper)]
         if self.true_value is not None:
             self._offer(there, self.true_value(leaf.lower))
             self.settled.add(_key(leaf.lower))

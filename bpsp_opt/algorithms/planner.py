@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bpsp_opt import clock
-from bpsp_opt.algorithms.benders import Benders
+from bpsp_opt.algorithms.benders import Benders, TailBenders
 from bpsp_opt.algorithms.contract import Algorithm, GaveUp, SampledProgram, Solution, WarmStart
 from bpsp_opt.algorithms.extensive import Averaged, Extensive
 from bpsp_opt.algorithms.relaxed_recourse import RelaxedRecourse
@@ -25,12 +25,14 @@ ALGORITHMS: tuple[Algorithm, ...] = (
     Averaged(),
     Separable(),
     Benders(),
-    RelaxedRecourse(),
+    RelaxedRecourse(Benders()),
     Extensive(),
     RiskRows(Averaged()),
     RiskCuts(Averaged()),
     RiskAscent(Separable()),
     RiskCuts(Separable()),
+    TailBenders(),
+    RelaxedRecourse(TailBenders()),
     RiskCuts(Benders()),
     RiskRows(Extensive()),
     RiskCuts(Extensive()),

@@ -17,14 +17,16 @@ FEWEST_INTEGERS = 200  # in the recourse of all scenarios: with fewer, the exten
 
 class RelaxedRecourse:
     name = title = "relaxed_recourse"
-    is_for_risk = False
+
+    def __init__(self, inner: Benders) -> None:
+        self.inner, self.is_for_risk = inner, inner.is_for_risk
 
     def refuses(self, sampled: SampledProgram) -> str | None:
         if sampled.program.with_continuous_recourse is sampled.program:
             return "no recourse is integer"
         if sampled.program.big_m_rows.any():
             return "a big M makes the relaxation too weak"
-        return Benders().refuses(_relaxed(sampled))
+        return self.inner.refuses(_relaxed(sampled))
 
     def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:
         if effort.proves:
@@ -33,13 +35,13 @@ class RelaxedRecourse:
         integers = (program.form.integer & (program.structure.column_block >= 0)).sum()
         if integers * sum(len(average.sample.distinct[0]) for average in sampled.averages) < FEWEST_INTEGERS:
             return "the extensive form is small"
-        return Benders().defers(_relaxed(sampled), effort)
+        return self.inner.defers(_relaxed(sampled), effort)
 
     def cost(self, program: Program) -> float:
         return Extensive().cost(program)  # which may yet have to run
 
     def solve(self, sampled: SampledProgram, effort: Effort, warm: WarmStart) -> Solution:
-        found = Benders().solve(_relaxed(sampled), effort, warm)
+        found = self.inner.solve(_relaxed(sampled), effort, warm)
         if found.x is None or found.ending == "time_limit":
             return found
         evaluator = sampled.program.evaluator

@@ -172,8 +172,9 @@ class Job:
     def value(self, x: Floats, batch: Batch) -> float:
         return self.measured(self.outcome(x, batch)[0], batch.weights, batch.groups)
 
-    def sampled(self, batch: Batch, limits: Limits, guards: Sequence[Sample] = ()) -> SampledProgram:
-        average = batch.average.with_guards(list(guards))
+    def sampled(self, batch: Batch, limits: Limits, guarded: Average | None = None) -> SampledProgram:
+        """`guarded` is the batch's average with its guards, if it has any."""
+        average = guarded or batch.average
         if self.risk is None:
             return limits.sampled([average])
         groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
@@ -181,14 +182,17 @@ class Job:
 
     def decide(self, batch: Batch, start: Floats | None = None, guards: Sequence[Sample] = ()) -> Verified:
         """The best decision on a batch, which is also feasible in the `guards`. Out of time, there may be none."""
+        average = batch.average.with_guards(list(guards))
 
         def solve(limits: Limits) -> Verified:
-            return self._in_own_terms(self._solve(self.sampled(batch, limits, guards), [batch], start), limits)
+            nonlocal start
+            found = self._in_own_terms(self._solve(self.sampled(batch, limits, average), [batch], start), limits)
+            start = start if found.x is None else found.x
+            return found
 
         if not self.relaxed:
             return self._unless_impossible(solve(self.limits), batch)
         levels = self.levels or Levels(self.service, [batch.average])
-        average = batch.average.with_guards(list(guards))
         found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
         return self._unless_impossible(found, batch)
 

@@ -102,6 +102,10 @@ class Evaluator:
                 size += float(np.abs(means).sum())
         return Losses(np.where(np.isnan(total), np.inf, total), spread, size + spread)
 
+    def before_recourse(self, x: Floats, sample: Sample) -> Floats:
+        """The loss without the blocks' costs."""
+        return losses_at(self._decisions, x[:, None], sample.features) + self._shared_cost(x, sample.features)
+
     def _parts(self, x: Floats, sample: Sample) -> Iterator[Floats]:
         """Rows of values by scenario, which sum to the loss less its offset."""
         features = sample.features

@@ -41,6 +41,10 @@ class KeptBases:
 
     batch: tuple[_Batch, Bases] | None = None
     single: dict[int, highspy.HighsBasis] = field(default_factory=dict)
+    offered: Bases | None = None  # from the same block with other costs
+
+    def for_other_costs(self) -> "KeptBases":
+        return KeptBases(single=dict(self.single), offered=self.batch[1] if self.batch else None)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class _Solves:
     rhs: Floats
     values: Floats
     duals: Floats
+    columns: Floats | None  # the recourse itself, where it is wanted
 
 
 class LinearRecourse:
@@ -81,11 +86,16 @@ class LinearRecourse:
         """The same rows with slack either way: its value is the least total violation."""
         return LinearRecourse(least_violation(self.form), self.columns)
 
-    def solve(self, x: Floats, features: Floats, kept: KeptBases | None = None) -> tuple[Floats, Floats]:
-        """Values (infinite where infeasible or unbounded) and duals, with scenarios on axis 0."""
+    def solve(
+        self, x: Floats, features: Floats, kept: KeptBases | None = None, columns: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Values (infinite where infeasible or unbounded) and duals, with scenarios on axis 0.
+
+        `columns`, if given, is filled with the best recourse wherever the value is finite.
+        """
         linked = self.technology.times(x[self.linked], len(self.form.rhs))
         rhs = np.ascontiguousarray((self.form.rhs - linked).each(features).T)
-        solves = _Solves(features, rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape))
+        solves = _Solves(features, rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape), columns)
         if self.is_batched:
             self._in_a_batch(solves, kept)
         if (left := np.flatnonzero(np.isnan(solves.values))).size:
@@ -136,8 +146,13 @@ class LinearRecourse:
         count, size = len(solves.rhs), batch.start.inverse.size + batch.start.side.size
         for part in [slice(0, count)] if kept else chunks(count, size, BATCH_VALUES):
             own = bases or batch.start[np.zeros(part.stop - part.start, dtype=int)]
+            if kept and kept.offered:
+                is_usable = batch.simplex.is_dual_feasible(kept.offered)
+                own[is_usable], kept.offered = kept.offered[is_usable], None
             values, duals = batch.simplex.solve(solves.rhs[part], own)
             solves.values[part], solves.duals[part] = values * batch.unit, duals * batch.unit
+            if solves.columns is not None:
+                solves.columns[part] = batch.simplex.columns(solves.rhs[part], own)[:, : len(self.cost)]
         if kept:
             own[np.isnan(values)] = batch.start
             kept.batch = batch, own
@@ -172,5 +187,7 @@ class LinearRecourse:
                 solves.values[scenario] = model.getObjectiveValue() * unit
                 solves.duals[scenario] = model.getSolution().row_dual
                 solves.duals[scenario] *= unit
+                if solves.columns is not None:
+                    solves.columns[scenario] = model.getSolution().col_value[: len(self.cost)]
                 if bases is not None:
                     bases[scenario] = model.getBasis()

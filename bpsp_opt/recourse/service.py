@@ -14,16 +14,15 @@ from bpsp_opt.program.samples import Average, Coupling
 from bpsp_opt.program.structure import Structure
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.recourse.program import Program
+from bpsp_opt.recourse.rationing import Rationing
 from bpsp_opt.recourse.tiled import EXACT, with_decision
-from bpsp_opt.recourse.usage import Usage
+from bpsp_opt.recourse.usage import PENALTY, REWARD, Usage
 from bpsp_opt.reformulate.averages import extensive_forms
 from bpsp_opt.reformulate.elastic import with_penalties
 from bpsp_opt.reformulate.relaxed import TOLERANCE, Event, Relaxed
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 from bpsp_opt.risk.cvar import CVaR
 
-PENALTY = 1e4  # for missing a row, in multiples of the dearest recourse
-REWARD = 1e-4  # for room in a row, in multiples of the cheapest: it only breaks ties
 FREE = 1e-7  # a price below this share of the losses is rounding
 ROUNDING = 1e-12
 
@@ -58,7 +57,8 @@ class Service:
             right[means] = relaxed.form.rhs[relaxed.means].weighted(features, average.weights)
             signs[means] = _as_written(relaxed.form, relaxed.means)
         if relaxed.ties_scenarios and np.isfinite(losses).all():
-            losses, left[ties], right[ties] = self._apart(x, average, losses) or self._jointly(x, average)
+            losses, left[ties], right[ties] = (
+ self._apart(x, average, losses) or self._by_prices(x, average) or self._jointly(x, average))
             signs[ties] = _as_written(self._tied[0].original, self._tied[1])
         shares, extra = self.shares(x, average)
         levels = np.array([event.level for event in relaxed.events])
@@ -129,7 +129,7 @@ class Service:
     def _usage(self) -> Usage | None:
         """A tail's threshold is no part of the decision, so only a joint solve can find it."""
         usage = None if self.relaxed.tails else Usage(*self._tied)
-        return usage if usage is not None and usage.obstacle is None else None
+        return usage if usage is not None and usage.obstacle_to_pricing is None else None
 
     @property
     def needs_joint_solves(self) -> bool:
@@ -147,9 +147,29 @@ class Service:
             shortfalls = (relaxed.form.rhs[own] - relaxed.terms(own).times(x, len(own))).each(average.sample.features)
             tails = [CVaR(level).of(row, average.weights) for level, row in zip(relaxed.tails.values(), shortfalls)]
             return losses, -np.array(tails), np.zeros(len(own))
-        sides = None if self._usage is None else self._usage.sides(program.to_scaled(x), average)
+        if self._usage is None or self._usage.obstacle is not None:
+            return None
+        sides = self._usage.sides(program.to_scaled(x), average)
         unit = program.units.rows[rows]
         return None if sides is None else (losses, unit * sides[0], unit * sides[1])
+
+    def _by_prices(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats] | None:
+        """As `_jointly`, for linear recourse. None where that fails."""
+        if (usage := self._usage) is None:
+            return None
+        (program, rows), rationing = self._tied, Rationing(usage, average.merged())
+        x = program.to_scaled(x)
+        try:
+            rationed = rationing.solve(x, usage.prohibitive_prices, usage.token_prices)
+        except clock.OutOfTime:
+            raise
+        except SolverError:
+            return None
+        if rationed is None:
+            return None
+        losses = usage.untied.evaluator.before_recourse(x, average.sample) + rationed.costs[average.sample.distinct[1]]
+        unit = program.units.rows[rows] * usage.signs
+        return losses, unit * rationing.used(x, rationed), unit * rationing.limit
 
     @quietly
     def _jointly(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats]:

@@ -49,6 +49,7 @@ class BatchSimplex:
         origin = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0))
         direction = np.where(np.isinf(lower) & np.isfinite(upper), -1.0, 1.0)
         free = np.isinf(lower) & np.isinf(upper)
+        self._origin, self._direction, self._free = origin, direction, free
         self.shift, self.constant = matrix @ origin, cost @ origin
         self.first_slack = len(cost)
         self.matrix = np.hstack([matrix * direction, np.diag(np.where(sense == AT_LEAST, -1.0, 1.0)), -matrix[:, free]])
@@ -72,6 +73,18 @@ class BatchSimplex:
             clock.check()
             values[part], duals[part] = self._solve(rhs[part] - self.shift, bases[part])
         return values + self.constant, duals
+
+    def columns(self, rhs: Floats, bases: Bases) -> Floats:
+        """The solutions y at the bases that `solve` has left, by scenario on axis 0."""
+        z = np.where(bases.side < 0, self.width, 0.0)
+        np.put_along_axis(z, bases.basic, self._primal(rhs - self.shift, bases)[0], axis=1)
+        y = self._origin + self._direction * z[:, : self.first_slack]
+        y[:, self._free] -= z[:, self.first_slack + len(self.sense) :]
+        return y
+
+    def is_dual_feasible(self, bases: Bases) -> Mask:
+        """Whether `solve` can start from each of these."""
+        return np.asarray(((self.cost - self._duals(bases) @ self.matrix) * bases.side).min(axis=1) >= -TIE)
 
     def _primal(self, rhs: Floats, bases: Bases) -> tuple[Floats, Floats, Floats]:
         """The basic values, the rhs that they must meet, and the cost of columns at their upper bounds."""

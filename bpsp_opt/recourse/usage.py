@@ -6,17 +6,20 @@ together. Each row limits the expected *usage* of its blocks, which has a closed
 
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from bpsp_opt.arrays import Floats, Ints, largest_by, quietly, sum_by
-from bpsp_opt.program.entries import Entries, numbering
+from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import EQUAL
 from bpsp_opt.program.samples import Average
 from bpsp_opt.recourse.closed_form import ClosedForm
 from bpsp_opt.recourse.program import Program
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, Units, typical_cost
 
+PENALTY = 1e4  # for missing a row, in multiples of the dearest cost
+REWARD = 1e-4  # for room in a row, in multiples of the cheapest: it only breaks ties
 TRIALS = 8  # random decisions and scenarios, on which a conflict between cost and usage is first looked for
 AGREEMENT = 1e-9  # the share by which two sums of the same least values may differ
 
@@ -25,6 +28,7 @@ class Usage:
     """For some rows of a program, in its scaled units. Each row reads usage + on_decisions @ x <= limit.
 
     `untied` is the program without the rows. `obstacle` says why this does not apply, or is None.
+    `obstacle_to_pricing` says the same of `Rationing`, which asks less of the program.
     """
 
     def __init__(self, program: Program, rows: Ints) -> None:
@@ -32,32 +36,61 @@ class Usage:
         kept = np.setdiff1d(np.arange(m), rows)
         scaling = form.part(kept, np.arange(n)), Units(program.units.rows[kept], program.units.columns)
         self.untied = Program(program.original.part(kept, np.arange(n)), program.typical, program.backend, scaling)
-        self.signs = -1.0 * form.sense[rows]
+        self.is_equality = form.sense[rows] == EQUAL
+        self.signs = np.where(self.is_equality, 1.0, -form.sense[rows])
         terms = form.matrix.renumbered(numbering(rows, m), np.arange(n))
         terms = replace(terms, value=terms.value.times(self.signs[terms.row]))
         self.on_decisions = terms.where(terms.column < form.decisions)
         self.limit = form.rhs[rows].times(self.signs)
-        self._on_recourse = terms.where(terms.column >= form.decisions)
+        self.on_recourse = terms.where(terms.column >= form.decisions)
         structure = self.untied.structure
-        self._blocks = structure.column_block[self._on_recourse.column]
+        self._blocks = structure.column_block[self.on_recourse.column]
         self.row_of_block = np.full(structure.count + 1, -1)  # the last entry is for what is shared
-        self.row_of_block[self._blocks] = self._on_recourse.row
+        self.row_of_block[self._blocks] = self.on_recourse.row
+
+        self.obstacle_to_pricing: str | None = None
+        if (self._blocks < 0).any() or not np.array_equal(kept[structure.shared_rows], program.structure.shared_rows):
+            self.obstacle_to_pricing = "a row that holds on average is all that ties some recourse to the scenario"
+        elif not (structure.count and structure.is_linear.all()):
+            self.obstacle_to_pricing = "constraints that hold on average tie together recourse that is not linear"
 
         self.obstacle: str | None = None
-        if (form.sense[rows] == EQUAL).any() or self._on_recourse.value.slopes.nnz:
+        if self.obstacle_to_pricing is not None:
+            self.obstacle = self.obstacle_to_pricing
+        elif self.is_equality.any() or self.on_recourse.value.slopes.nnz:
             self.obstacle = "a row that holds on average is an equality, or has uncertain coefficients on recourse"
-        elif (self._blocks < 0).any() or not np.array_equal(kept[structure.shared_rows], program.structure.shared_rows):
-            self.obstacle = "a row that holds on average is all that ties some recourse to the scenario"
-        elif (self.row_of_block[self._blocks] != self._on_recourse.row).any():
+        elif (self.row_of_block[self._blocks] != self.on_recourse.row).any():
             self.obstacle = "some recourse counts in two rows that hold on average"
-        elif not (structure.is_linear.all() and self._has_closed_forms()):
+        elif not self._has_closed_forms():
             self.obstacle = "constraints that hold on average tie together recourse that has no closed form"
         elif not self._agrees_in_trials():
             self.obstacle = "a constraint that holds on average calls for dearer recourse than the cheapest"
 
+    @cached_property
+    def _price_range(self) -> tuple[Floats, Floats, Floats]:
+        """For each row: the cheapest, a typical and the dearest cost, for each unit of usage."""
+        typical, terms = self.untied.typical, Triplets.joined(self.on_recourse, self.on_decisions)
+        costs = typical.size_of(self.untied.form.cost)
+        costs = costs[costs > 0] if costs.any() else np.ones(1)
+        sizes = largest_by(terms.row, typical.size_of(terms.value), len(self.signs))
+        sizes[~(sizes > 0)] = 1
+        return costs.min() / sizes, typical_cost(costs) / sizes, costs.max() / sizes
+
+    @property
+    def typical_prices(self) -> Floats:
+        return self._price_range[1]
+
+    @property
+    def prohibitive_prices(self) -> Floats:
+        return PENALTY * self._price_range[2]
+
+    @property
+    def token_prices(self) -> Floats:
+        return REWARD * self._price_range[0]
+
     def _has_closed_forms(self) -> bool:
         form = self.untied.form
-        per_unit = sum_by(self._on_recourse.column, self._on_recourse.value.base, form.shape[1])
+        per_unit = sum_by(self.on_recourse.column, self.on_recourse.value.base, form.shape[1])
         self._weight = typical_cost(self.untied.typical.size_of(form.cost)) / typical_cost(per_unit)
         usage = Entries.certain(per_unit, form.features)
         self.closed_form, self._both = self._with_cost(usage), self._with_cost(form.cost - usage.times(-self._weight))
