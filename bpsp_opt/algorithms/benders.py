@@ -75,6 +75,8 @@ class Benders:
         solution = Solution.of(sampled.program, answer)
         if isinstance(master, PricedMaster):
             solution = master.completed(solution, answer, sampled)
+        elif master.instance.integer.any():  # a weak relaxation's duals would mislead
+            solution = replace(solution, duals=None)
         if solution.ending == "stopped" and (effort.proves or solution.x is None):
             raise GaveUp("it had no proof within its budget of work", solution)
         return solution

@@ -49,6 +49,7 @@ class Master:
         self._cost_unit = cost_unit(self.instance.cost)
         relaxed = replace(self.instance.relaxed(), cost=self.instance.cost / self._cost_unit)
         self.highs = Highs(relaxed)
+        self._bases: dict[tuple[LinearRecourse, Sample], KeptBases] = {}
         self._solves = 0
         self._last_used: Ints = np.zeros(0, dtype=int)
 
@@ -70,6 +71,11 @@ class Master:
 
     def insist(self) -> None:
         """Make every penalty prohibitive."""
+
+    def expect_jumps(self) -> None:
+        """Far from the last decision, another scenario's basis is a better start than a scenario's own."""
+        for kept in self._bases.values():
+            kept.single = None
 
     def set_costs(self, columns: Ints, costs: Floats) -> None:
         """Of the only objective. The cuts stay true."""

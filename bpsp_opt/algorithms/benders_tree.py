@@ -17,6 +17,7 @@ from bpsp_opt.algorithms.branching import WHOLE, Node, Pseudocosts
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort, Ending
 
+SAMPLED_GAP = 50  # times the effort's gap will do where the scenarios are only a sample
 # The work after which the search stops. More than this shows a relaxation that is too weak for it.
 MAX_NODES, MAX_TRUE_VALUES = 30_000, 60
 
@@ -26,7 +27,8 @@ class Tree:
 
     def __init__(self, descent: Descent, effort: Effort, true_value: Callable[[Floats], float] | None) -> None:
         self.descent, self.master = descent, descent.master
-        self.effort, self.true_value = effort, true_value
+        self.gap, self.true_value = effort.gap * (1 if effort.proves else SAMPLED_GAP), true_value
+        self.ending_within_gap: Ending = "converged" if effort.proves else "stopped"
         self.decisions = np.arange(self.master.decisions)
         self.pseudocosts = Pseudocosts(len(self.decisions))
         self.best: Floats | None = None
@@ -39,6 +41,7 @@ class Tree:
         ending: Ending = "time_limit"
         with suppress(clock.OutOfTime):
             self.nodes[0].bound = self.descent.descend(start, ROUGH).bound
+            self.master.expect_jumps()
             ending = self._search()
         best = self.best
         if best is None and (unsettled := self._unsettled()):
@@ -50,8 +53,10 @@ class Tree:
 
     def _search(self) -> Ending:
         for _ in range(MAX_NODES):
-            if not self.nodes or self.nodes[0].bound >= self.least - self.tolerance:
+            if not self.nodes:
                 return "infeasible" if self.best is None else "converged"
+            if self.nodes[0].bound >= self.least - self.tolerance:
+                return self.ending_within_gap
             if len(self.settled) >= MAX_TRUE_VALUES:
                 break
             successors = self._expand(self.nodes[0])  # it stays in the heap until then, for the bound's sake
@@ -111,7 +116,7 @@ class Tree:
 
     def _offer(self, z: Floats, value: float) -> None:
         if value < self.least:
-            self.best, self.least, self.tolerance = z, value, self.master.tolerance(z, self.effort.gap)
+            self.best, self.least, self.tolerance = z, value, self.master.tolerance(z, self.gap)
 
 
 def _key(x: Floats) -> bytes:

@@ -115,6 +115,14 @@ class ExpectedCost:
     lower: Floats
     upper: Floats
 
+    def at(self, link: Ints, u: Floats) -> Floats:
+        """Exactly, for any number of points."""
+        kinks = self.partition.kinks
+        first, after = np.searchsorted(kinks.link, link), np.searchsorted(kinks.link + 1j * kinks.position, link + 1j * u)
+        mass, moment = (np.append(0, np.cumsum(own, dtype=np.longdouble)) for own in (kinks.mass, kinks.mass * kinks.position))
+        passed = (mass[after] - mass[first]) * u - (moment[after] - moment[first])
+        return self.constant[link] + self.slope[link] * u + passed.astype(float)
+
     def segments(self) -> Segments:
         """Of the coarse function. Each link's anchor is its middle kink, so that no large values cancel."""
         kinks = self.partition.coarse()

@@ -15,6 +15,9 @@ from bpsp_opt import clock
 from bpsp_opt.algorithms import sifting
 from bpsp_opt.algorithms.contract import SampledProgram, Solution, WarmStart, obstacle_to_decomposing
 from bpsp_opt.algorithms.kinks import ExpectedCost, Kinks, Partition, Segments, envelope
+from bpsp_opt.algorithms.lagrangian import Lagrangian, Usages
+from bpsp_opt.algorithms.orders import orders_of
+from bpsp_opt.algorithms.products import Products
 from bpsp_opt.arrays import Floats, Ints, sum_by
 from bpsp_opt.backends.answer import Effort, Ending
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL
@@ -31,6 +34,9 @@ from bpsp_opt.reformulate.units import FEASIBILITY, TYPICAL_SIZE
 SEGMENTS = 1500  # about how many columns a round adds to the program
 FEWEST_PIECES, MOST_PIECES = 4, 64  # into which a round splits a run of kinks
 EVALUATIONS = 10  # that take about as long as one solve
+# Prices leave about one product in doubt for each shared row, so they suit many products to a row.
+MANY_PRODUCTS, PRODUCTS_PER_ROW = 32, 4
+SETTLING = 500  # times the gap, within which the decision that prices give will do
 LEVEL = 1e-12  # a ray's slope below which the link cannot affect feasibility
 
 
@@ -77,9 +83,12 @@ class Separable:
         warm.expected_costs = functions
 
         objectives = first_stages(program.structure, sampled.averages)
+        priced = _by_prices(sampled, program, objectives, [functions[key] for key in wanted], effort)
+        if priced is not None:
+            return priced
         solve = partial(program.backend.solve, effort=effort, presolve=False)
         is_relaxed = bool(objectives[0].integer.any())  # most refining is far cheaper on the relaxation
-        best, duals = Solution("time_limit"), None
+        best, duals, relaxed = Solution("time_limit"), None, None
         while True:
             coarse = _with_segments(sampled, objectives, links, [functions[key] for key in wanted])
             instance = largest_of(coarse, program.backend.takes_cones)
@@ -88,8 +97,13 @@ class Separable:
             if solution.ending in ("infeasible", "unbounded"):
                 return solution
             if usage is not None and solution.x is not None:
-                prices = None if duals is None else usage.signs * duals[: len(coarse[0].rhs)][-len(usage.signs) :]
-                solution = replace(solution, prices=prices, witness=partial(_untied_losses, sampled, solution.x))
+                solution = replace(solution, witness=partial(_untied_losses, sampled, solution.x))
+                if duals is not None:
+                    solution = replace(solution, prices=usage.signs * duals[: len(coarse[0].rhs)][-len(usage.signs) :])
+            if is_relaxed:
+                relaxed = solution
+            elif relaxed is not None and len(links) >= MANY_PRODUCTS:  # so many hardly feel their own whole numbers
+                solution = replace(solution, duals=relaxed.duals, prices=relaxed.prices)
             # A coarse cost lies below the true one, so every round's bound holds.
             bound = float(np.maximum(best.bound, solution.bound))
             best = replace(best if is_relaxed or solution.x is None else solution, bound=bound)
@@ -99,6 +113,56 @@ class Separable:
             if not is_relaxed and not any(refined):
                 return best
             is_relaxed = is_relaxed and any(refined)
+
+
+def _by_prices(
+    sampled: SampledProgram, program: Program, objectives: list[Instance], costs: list[ExpectedCost], effort: Effort
+) -> Solution | None:
+    """For many products with whole numbers that their links do not show. None if it does not apply, or falls short."""
+    links, structure, usage = program.links, program.structure, sampled.usage
+    assert links is not None
+    integer = objectives[0].integer
+    is_plain = links.is_whole.sum() >= integer.sum()
+    if is_plain or len(links) < MANY_PRODUCTS or not objectives[0].is_linear or not np.diff(links.matrix.indptr).all():
+        return None
+    products, matrix = Products.of(program), resized(links.matrix, len(links), len(integer))
+    of_row, owner = products.of_row[structure.shared_rows], products.of_column[structure.shared_columns]
+    shared = np.flatnonzero(of_row < 0)
+    if len(products) != len(links) or len(shared) > len(links) / PRODUCTS_PER_ROW:
+        return None
+    limited, limited_links = _with_limits(objectives[0], links, costs)
+    of_link = owner[matrix.indices[matrix.indptr[:-1]]]
+    if (orders := orders_of(limited, np.append(of_row, of_link[limited_links]), owner)) is None:
+        return None
+    objectives = [own.part(of_row < 0, np.ones(len(owner), dtype=bool), 0 * own.cost) for own in objectives]
+    usages = None
+    if usage is not None and sampled.coupling is not None and (row := usage.row_of_link()) is not None:
+        on_decisions, limit = usage.means(sampled.coupling.average)
+        objectives = [own.with_rows(on_decisions, AT_MOST, limit) for own in objectives]
+        usages = Usages(costs[-1], np.where(row < 0, -1, len(shared) + row))
+    answer = Lagrangian(objectives, orders, matrix, costs[: len(objectives)], usages).solve(effort)
+    if answer is None or answer.z is None or answer.duals is None:
+        return answer and Solution(answer.ending)
+    x, duals = answer.z[: program.form.decisions], np.full(len(of_row), np.nan)
+    at, duals[shared] = matrix @ answer.z, answer.duals[: len(shared)]
+    parts = [np.append(own.cost * answer.z, cost.at(np.arange(len(at)), at)) for own, cost in zip(objectives, costs)]
+    value = max(own.offset + part.sum() for own, part in zip(objectives, parts))
+    if not value - answer.bound <= SETTLING * effort.gap * np.abs(parts[0]).sum():
+        return None
+    solution = Solution("stopped", x, answer.bound, duals)
+    if usage is None:
+        return solution
+    return replace(solution, prices=usage.signs * answer.duals[len(shared) :], witness=partial(_untied_losses, sampled, x))
+
+
+def _with_limits(instance: Instance, links: Links, costs: list[ExpectedCost]) -> tuple[Instance, Ints]:
+    """With rows that keep the links where the recourse is feasible; and the link of each."""
+    lower, upper = np.max([cost.lower for cost in costs], axis=0), np.min([cost.upper for cost in costs], axis=0)
+    limited = [np.flatnonzero(np.isfinite(limit)) for limit in (lower, upper)]
+    for limit, sense, finite in zip((lower, upper), (AT_LEAST, AT_MOST), limited):
+        if finite.size:
+            instance = instance.with_rows(links.matrix[finite], sense, limit[finite])
+    return instance, np.concatenate(limited)
 
 
 def _expected(closed_form: ClosedForm, average: Average, links: Links, pieces: int) -> ExpectedCost | Ending:
@@ -148,11 +212,7 @@ def _with_segments(
 
     With a coupling, the last of `costs` is the expected usage, and the last rows limit it.
     """
-    instance = objectives[0]
-    lower, upper = np.max([cost.lower for cost in costs], axis=0), np.min([cost.upper for cost in costs], axis=0)
-    for limit, sense in ((lower, AT_LEAST), (upper, AT_MOST)):
-        if (finite := np.flatnonzero(np.isfinite(limit))).size:
-            instance = instance.with_rows(links.matrix[finite], sense, limit[finite])
+    instance, _ = _with_limits(objectives[0], links, costs)
     segments, columns = [cost.segments() for cost in costs], []
     for own in segments:
         columns.append(len(instance.cost) + np.arange(len(own.link)))
@@ -174,12 +234,11 @@ def _with_segments(
 def _with_usage(instance: Instance, usage: Usage, average: Average, segments: Segments, columns: Ints) -> Instance:
     row, shape = usage.row_of_link(), (len(usage.signs), len(instance.cost))
     assert row is not None
-    features, weights = average.sample.features, average.weights
+    on_decisions, limit = usage.means(average)
     counted = row[segments.link] >= 0
     by_segments = sparse.csr_array((segments.slope[counted], (row[segments.link][counted], columns[counted])), shape)
-    by_decisions = usage.on_decisions.matrix(shape, usage.on_decisions.value.weighted(features, weights))
     at_anchors = sum_by(row + 1, segments.value, shape[0] + 1)[1:]
-    return instance.with_rows(by_segments + by_decisions, AT_MOST, usage.limit.weighted(features, weights) - at_anchors)
+    return instance.with_rows(by_segments + resized(on_decisions, *shape), AT_MOST, limit - at_anchors)
 
 
 def _untied_losses(sampled: SampledProgram, x: Floats) -> list[Floats] | None:

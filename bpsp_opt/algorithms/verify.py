@@ -106,7 +106,7 @@ def _losses(sampled: SampledProgram, solution: Solution, x: Floats) -> tuple[Los
 
 def _duals(sampled: SampledProgram, solution: Solution) -> Floats | None:
     program = sampled.program
-    if solution.duals is None or (program.form.integer.any() and solution.prices is None):
+    if solution.duals is None:
         return None
     duals = np.full(program.form.shape[0], np.nan)
     duals[program.structure.shared_rows] = solution.duals

@@ -50,8 +50,7 @@ class Highs:
         )  # fmt: skip
         if passed == highspy.HighsStatus.kError:
             raise SolverError("HiGHS refused the program: some of its numbers are 1e15 times the others in their row.")
-        self._has_integers = bool(instance.integer.any())
-        self._is_long = matrix.nnz > WATCHED_NONZEROS or instance.integer.sum() > WATCHED_INTEGERS
+        self._integers, self._is_large = int(instance.integer.sum()), matrix.nnz > WATCHED_NONZEROS
 
     def set(self, **options: Any) -> None:
         for name, value in options.items():
@@ -64,8 +63,7 @@ class Highs:
         """`columns` are all that are ever integer."""
         marks = np.full(len(columns), is_integer, np.uint8)
         self.model.changeColsIntegrality(len(columns), columns.astype(np.int32), marks)
-        self._has_integers = is_integer
-        self._is_long |= len(columns) > WATCHED_INTEGERS
+        self._integers = len(columns) * is_integer
 
     def suggest(self, z: Floats) -> None:
         self.model.setSolution(len(z), np.arange(len(z), dtype=np.int32), z)
@@ -74,8 +72,8 @@ class Highs:
         for _ in range(2):
             if clock.is_limited():
                 # HiGHS's clock runs on across linear solves, but starts again for an integer one.
-                self.set(time_limit=clock.seconds_left() + (0 if self._has_integers else self.model.getRunTime()))
-            self._run_watched() if self._is_long else self.model.run()
+                self.set(time_limit=clock.seconds_left() + (0 if self._integers else self.model.getRunTime()))
+            self._run_watched() if self._is_large or self._integers > WATCHED_INTEGERS else self.model.run()
             status = self.model.getModelStatus()
             if status in ENDINGS:
                 return ENDINGS[status]
@@ -108,7 +106,7 @@ class Highs:
         has_point = ending == "converged" or info.primal_solution_status == highspy.kSolutionStatusFeasible
         solution = self.model.getSolution()
         z = np.array(solution.col_value) if has_point else None
-        if self._has_integers:
+        if self._integers:
             return Answer(ending, z, bound=info.mip_dual_bound if info.mip_node_count >= 0 else -np.inf)
         if ending != "converged":
             return Answer(ending, z)

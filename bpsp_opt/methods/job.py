@@ -34,6 +34,7 @@ TOL = 1e-3
 GIVEN_GAP, SAMPLED_GAP = 1e-3, 1e-2
 TYPICAL_SCENARIOS = 16  # drawn to choose the units
 HARD_BINARIES = 10
+ROUGH_TUNING = 2  # times the usual gap
 
 
 @dataclass(frozen=True)
@@ -192,8 +193,13 @@ class Job:
 
         if not self.relaxed:
             return self._unless_impossible(solve(self.limits), batch)
-        levels = self.levels or Levels(self.service, [batch.average])
-        found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
+        levels, effort = self.levels or Levels(self.service, [batch.average]), self.planner.effort
+        # A stand-in that is tuned only roughly is not worth solving finely.
+        self.planner.effort = Effort(effort.gap * ROUGH_TUNING, proves=False) if levels.is_dear else effort
+        try:
+            found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
+        finally:
+            self.planner.effort = effort
         return self._unless_impossible(found, batch)
 
     def minimise(

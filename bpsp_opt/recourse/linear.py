@@ -1,7 +1,5 @@
 """A general block of linear recourse: its value and duals in every scenario, for one decision."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +10,7 @@ from scipy import sparse
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Sparse, chunks
 from bpsp_opt.backends.highs import Highs
-from bpsp_opt.cores import usable_cores
+from bpsp_opt.cores import on_all_cores
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import Instance, row_bounds
 from bpsp_opt.recourse.simplex import Bases, BatchSimplex
@@ -40,11 +38,11 @@ class KeptBases:
     """Each scenario's last basis, from one solve of a block on a sample to the next."""
 
     batch: tuple[_Batch, Bases] | None = None
-    single: dict[int, highspy.HighsBasis] = field(default_factory=dict)
+    single: dict[int, highspy.HighsBasis] | None = field(default_factory=dict)
     offered: Bases | None = None  # from the same block with other costs
 
     def for_other_costs(self) -> "KeptBases":
-        return KeptBases(single=dict(self.single), offered=self.batch[1] if self.batch else None)
+        return KeptBases(single=dict(self.single or {}), offered=self.batch[1] if self.batch else None)
 
 
 @dataclass(frozen=True)
@@ -101,10 +99,7 @@ class LinearRecourse:
         if (left := np.flatnonzero(np.isnan(solves.values))).size:
             bases = None if kept is None or self.is_batched else kept.single
             lanes = np.array_split(left, LANES if len(left) >= LEAST_PER_LANE * LANES else 1)
-            with ThreadPoolExecutor(min(len(lanes), usable_cores())) as pool:  # HiGHS releases the GIL
-                # Each thread gets a copy of the context, which holds the deadline.
-                for task in [pool.submit(copy_context().run, self._one_by_one, solves, own, bases) for own in lanes]:
-                    task.result()
+            list(on_all_cores(lambda lane: self._one_by_one(solves, lane, bases), lanes))
         return solves.values, solves.duals
 
     def slopes(self, duals: Floats, features: Floats, weights: Sparse) -> Floats:
@@ -114,9 +109,13 @@ class LinearRecourse:
             by_term = weights @ (duals[:, terms.row] * terms.value.at(features).T)
         else:
             by_term = (weights @ duals)[:, terms.row] * terms.value.base
-        places = terms.column, np.arange(len(terms))
-        by_column = sparse.csr_array((np.ones(len(terms)), places), (len(self.linked), len(terms)))
-        return -(by_column @ by_term.T).T
+        return -(self._by_column @ by_term.T).T
+
+    @cached_property
+    def _by_column(self) -> Sparse:
+        """Sums the technology's terms."""
+        count = len(self.technology)
+        return sparse.csr_array((np.ones(count), (self.technology.column, np.arange(count))), (len(self.linked), count))
 
     def _instance(self, rhs: Floats, features: Floats) -> tuple[Instance, float]:
         """The first scenario's program with this right-hand side, and the unit of its costs."""

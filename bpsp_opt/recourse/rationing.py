@@ -101,9 +101,7 @@ class Rationing:
         size = sum(block.basis_bytes for block in blocks) * len(average.sample)
         kept = min(KEPT_PRICES, KEPT_BYTES // max(size, 1)) * keeps_bases
         self.blocks = [PricedBlock(block, usage, features, kept) for block in blocks]
-        self.limit = usage.limit.weighted(features, self.weights)
-        shape = len(self.limit), usage.untied.form.decisions
-        self.on_decisions = usage.on_decisions.matrix(shape, usage.on_decisions.value.weighted(features, self.weights))
+        self.on_decisions, self.limit = usage.means(average)
         self.prices = usage.typical_prices
         self._first_prices = [[self.prices[block.rows]] for block in self.blocks]
 

@@ -1,6 +1,6 @@
 """What a decision achieves on the relaxed rows, and what meeting them adds to each scenario's loss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from bpsp_opt.recourse.rationing import Rationing
 from bpsp_opt.recourse.tiled import EXACT, with_decision
 from bpsp_opt.recourse.usage import PENALTY, REWARD, Usage
 from bpsp_opt.reformulate.averages import extensive_forms
-from bpsp_opt.reformulate.elastic import with_penalties
+from bpsp_opt.reformulate.elastic import with_penalties, without_costs
 from bpsp_opt.reformulate.relaxed import TOLERANCE, Event, Relaxed
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 from bpsp_opt.risk.cvar import CVaR
@@ -92,6 +92,20 @@ class Service:
             extra[chosen] += price[chosen]
         return shares, extra
 
+    def attainable(self, x: Floats, average: Average) -> Floats:
+        """The share of scenarios in which each event can be met, at whatever cost."""
+        shares = np.zeros(len(self._is_direct))
+        if self._is_direct.any():
+            shares[self._is_direct] = self._holding(x, average.sample.features) @ average.weights
+        shares[~self._is_direct] = [np.isfinite(own.losses(x, average.sample)) @ average.weights for own in self._costless]
+        return shares
+
+    @cached_property
+    def _costless(self) -> list[Program]:
+        """Without costs, any feasible recourse ends a solve."""
+        forms = (within.original for _, _, within in self._on_recourse)
+        return [self.program.variant(without_costs(form)) for form in forms]
+
     def _holding(self, x: Floats, features: Floats) -> Mask:
         """Events without recourse x scenarios."""
         relaxed = self.relaxed
@@ -114,10 +128,12 @@ class Service:
             columns = np.flatnonzero(
                 np.isin(structure.column_block, blocks) | (np.arange(form.shape[1]) < form.decisions)
             )
-            without, within = (
-                self.program.variant(form.part(own, columns)) for own in (rows, np.append(rows, event.rows))
-            )
-            found.append((event, without, within))
+            within = form.part(np.append(rows, event.rows), columns)
+            if (forced := self.relaxed.forced_by(event)) is not None:
+                lower, upper = form.lower.copy(), form.upper.copy()
+                lower[forced[0]] = upper[forced[0]] = forced[1]
+                within = replace(form, lower=lower, upper=upper).part(rows, columns)
+            found.append((event, self.program.variant(form.part(rows, columns)), self.program.variant(within)))
         return found
 
     @cached_property

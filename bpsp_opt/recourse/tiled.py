@@ -9,6 +9,7 @@ from bpsp_opt.arrays import Floats, Ints, Mask, chunks
 from bpsp_opt.backends import certificate
 from bpsp_opt.backends.answer import Answer, Effort
 from bpsp_opt.backends.backend import Backend
+from bpsp_opt.cores import on_all_cores
 from bpsp_opt.errors import SolverError
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import Instance
@@ -52,9 +53,11 @@ class TiledRecourse:
         """Fill in the scenarios whose value is still NaN."""
         left = np.flatnonzero(np.isnan(values))
         tiles = [left[part] for part in chunks(len(left), self._size, entries)]
+        # Other solvers are reached through the user's modelling language, which is not safe in threads.
+        each = on_all_cores if self.form.is_linear and self.backend.runs_on_highs else map
         with progress("Evaluating", len(tiles)) as step:
-            for tile in tiles:
-                values[tile], z[:, tile] = self._tile(x, features[:, tile], relaxed)
+            for tile, solved in zip(tiles, each(lambda tile: self._tile(x, features[:, tile], relaxed), tiles)):
+                values[tile], z[:, tile] = solved
                 step()
 
     def _tile(self, x: Floats, features: Floats, relaxed: bool) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats, Ints, largest_by, quietly, sum_by
+from bpsp_opt.arrays import Floats, Ints, Sparse, largest_by, quietly, sum_by
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import EQUAL
 from bpsp_opt.program.samples import Average
@@ -114,6 +114,12 @@ class Usage:
         cost, usage, both = (own.totals(x, features, weights) for own in forms)
         doubt = AGREEMENT * (np.abs(cost) + self._weight * (np.abs(usage) + TYPICAL_SIZE))
         return None if (both - cost - self._weight * usage > doubt).any() else usage
+
+    def means(self, average: Average) -> tuple[Sparse, Floats]:
+        """The rows' mean coefficients on the decisions, and their mean limits."""
+        features, weights, terms = average.sample.features, average.weights, self.on_decisions
+        matrix = terms.matrix((len(self.signs), self.untied.form.decisions), terms.value.weighted(features, weights))
+        return matrix, self.limit.weighted(features, weights)
 
     def sides(self, x: Floats, average: Average) -> tuple[Floats, Floats] | None:
         """The rows' mean left and right sides, as the program has them; None where cost and usage conflict."""

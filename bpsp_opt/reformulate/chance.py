@@ -6,6 +6,7 @@
 | One row over a choice of one binary among several | The choices that meet the level | yes |
 | Any, on a small given sample | Binaries pick the scenarios to give up | yes |
 | Several rows that separate | They share a budget of risk | no |
+| Rows with recourse, in a program of many decisions | A price on the shortfall | no |
 | Any | A limit on the expected shortfall | no |
 
 One that is not exact has an *allowance*, which `methods/sampling/levels.py` tunes until the level is met.
@@ -33,6 +34,7 @@ FINEST_SHARE = 1 / 16  # of an even split of the risk: the least that the grid g
 TRUSTED_RANK, TAIL_RANKS = 8, 64
 SPENT = 1e-3  # of an event's risk: an allowance for shortfall below this is as good as none
 SAFETY = 0.2  # of a row's size is added to it for each factor of e by which the allowance is less than that
+MANY_DECISIONS = 16  # with more, each solve is dear, and sits on enough kinks to follow a price closely
 ROUNDING = 1e-12  # of a sum of weights
 
 
@@ -111,6 +113,7 @@ class Rows:
 class StandIn:
     is_exact = True
     ties_scenarios = False
+    is_dear = False  # to tune, so that a few tries must do
     first_allowance = 1.0  # as a share of the event's risk
 
     def __init__(self, rows: Rows) -> None:
@@ -221,6 +224,10 @@ class Shortfall(StandIn):
     first_allowance = 0.4  # a normal tail's mean excess is about this many standard deviations
 
     def add(self, builder: Builder, level: float, allowance: float) -> None:
+        builder.mean_at_most(self.rows.name, self._add_shortfall(builder, level, allowance)[0], allowance)
+
+    def _add_shortfall(self, builder: Builder, level: float, allowance: float) -> tuple[Ints, Floats]:
+        """The new column, and how much of each row one unit of it excuses."""
         rows = self.rows
         deviations = rows.values(rows.rhs).std(axis=1)
         units = np.where(deviations > TOLERANCE * rows.sizes, deviations, rows.sizes)
@@ -230,11 +237,39 @@ class Shortfall(StandIn):
         builder.rows(
             rows.name, Triplets.joined(rows.terms, excused), AT_LEAST, replace(rows.rhs, base=rows.rhs.base + safety)
         )
-        builder.mean_at_most(rows.name, shortfall, allowance)
+        return shortfall, units
 
 
-def stand_in(relaxed: Relaxed, event: Event, checks: list[Average], others: Callable[[], list[Average]]) -> StandIn:
-    """`others` gives replicates that are independent of `checks`."""
+class PricedShortfall(Shortfall):
+    """The Lagrangian of that limit, which leaves the scenarios apart.
+
+    As for a newsvendor, the chance of failing is about a `typical_cost` over the price of a whole row's shortfall.
+    """
+
+    ties_scenarios = False
+    is_dear = True
+    first_allowance = 1.0
+
+    def __init__(self, rows: Rows, typical_cost: float, is_forcing: bool) -> None:
+        super().__init__(rows)
+        self.typical_cost, self.is_forcing = typical_cost, is_forcing
+
+    def add(self, builder: Builder, level: float, allowance: float) -> None:
+        rows, price = self.rows, self.typical_cost / allowance
+        if self.is_forcing:  # the rows never have room, so their shortfall is linear
+            columns, costs = rows.terms.column, -price * rows.terms.value.base / rows.sizes[rows.terms.row]
+        else:
+            columns, units = self._add_shortfall(builder, level, allowance)
+            costs = price * np.mean(units / rows.sizes, keepdims=True)
+        cost = builder.form.cost.base.copy()
+        cost[columns] += costs
+        builder.form = replace(builder.form, cost=replace(builder.form.cost, base=cost))
+
+
+def stand_in(
+    relaxed: Relaxed, event: Event, checks: list[Average], others: Callable[[], list[Average]], typical_cost: float
+) -> StandIn:
+    """`others` gives replicates that are independent of `checks`. `typical_cost` is what a column adds to the loss."""
     rows = Rows(relaxed, event, checks)
     if len(rows) == 1 and rows.needs is not None:
         return Quantile(rows)
@@ -245,6 +280,8 @@ def stand_in(relaxed: Relaxed, event: Event, checks: list[Average], others: Call
         most = _largest_shortfalls(relaxed.base, rows, event.level)
         if np.isfinite(most).all():
             return GivenUp(rows, most)
+    if rows.has_recourse and relaxed.form.decisions > MANY_DECISIONS:
+        return PricedShortfall(rows, typical_cost, relaxed.forced_by(event) is not None)
     if rows.needs is None:
         return Shortfall(rows)
     return RiskBudget(rows, event.level, rows if len(checks) == 1 else Rows(relaxed, event, others()))

@@ -22,9 +22,13 @@ def least_violation(form: Form) -> Form:
     m, n = form.shape
     form = form.with_columns([Name("slack")] * 2 * m, 0, np.inf)
     form = form.with_terms(Triplets.certain(*_slacks(np.arange(m), n), form.features))
+    return replace(without_costs(form), cost=Entries.certain(np.repeat([0.0, 1.0], [n, 2 * m]), form.features))
+
+
+def without_costs(form: Form) -> Form:
     return replace(
         form,
-        cost=Entries.certain(np.repeat([0.0, 1.0], [n, 2 * m]), form.features),
+        cost=Entries.certain(np.zeros(form.shape[1]), form.features),
         offset=Entries.certain([0.0], form.features),
         quadratic=form.quadratic.where(np.zeros(len(form.quadratic), dtype=bool)),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bpsp_opt.arrays import Floats, Ints
+from bpsp_opt.arrays import Floats, Ints, sum_by
 from bpsp_opt.errors import ModelError
 from bpsp_opt.program.entries import Entries, Triplets, numbering
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name
@@ -82,6 +82,20 @@ class Relaxed:
 
     def terms(self, rows: Ints) -> Triplets:
         return self.form.matrix.renumbered(numbering(rows, self.form.shape[0]), np.arange(self.form.shape[1]))
+
+    def forced_by(self, event: Event) -> tuple[Ints, Floats] | None:
+        """The columns and their values, if the event holds only with each at a bound, as "no shortage" does.
+
+        Its rows then need not join those columns' blocks into one.
+        """
+        terms, rhs = self.terms(event.rows), self.form.rhs[event.rows]
+        if terms.value.slopes.nnz or rhs.slopes.nnz or (terms.column < self.form.decisions).any():
+            return None
+        values = np.where(terms.value.base > 0, self.form.upper[terms.column], self.form.lower[terms.column])
+        if not np.isfinite(values).all() or len(np.unique(terms.column)) < len(terms):
+            return None
+        is_forcing = np.array_equal(sum_by(terms.row, terms.value.base * values, len(rhs)), rhs.base)
+        return (terms.column, values) if is_forcing and terms.value.base.all() else None
 
     def raised(self, margins: Floats) -> "Relaxed":
         """With each of the `averaged` rows asking for that much more."""

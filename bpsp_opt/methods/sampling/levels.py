@@ -25,6 +25,8 @@ CLOSE = 0.005  # the share of its risk that an event may leave unused
 NARROW = 1.003  # the ratio at which a bracket has closed
 REOPENING = 1.5  # of a closed bracket, whose safe end other events have made unsafe
 REACH_BISECTIONS = 12  # to find the highest level that can be reached, for an error message
+# Where each try is dear: how many are made, the share of its risk that an event aims to leave unused, and may.
+FEW_TRIES, ROUGH_AIM, ROUGHLY_CLOSE = 3, 0.15, 0.3
 ROUNDING = 1e-9
 
 
@@ -59,10 +61,11 @@ class Levels:
     ) -> None:
         self.service, self.relaxed, self.checks = service, service.relaxed, checks
         others = cache(others or list)
-        self.stand_ins = [stand_in(self.relaxed, event, checks, others) for event in self.relaxed.events]
+        self.stand_ins = [stand_in(self.relaxed, event, checks, others, service.program.typical_cost) for event in self.relaxed.events]
         self.targets = np.array([event.level for event in self.relaxed.events])
         self.is_tuned = np.array([not each.is_exact for each in self.stand_ins], dtype=bool)
         self.ties_scenarios = any(each.ties_scenarios for each in self.stand_ins)
+        self.is_dear = any(each.is_dear for each in self.stand_ins)
         self.allowances = (1 - self.targets) * [each.first_allowance for each in self.stand_ins]
         self._shares: dict[bytes, Floats] = {}
 
@@ -73,9 +76,9 @@ class Levels:
         self.targets = self.targets + np.minimum(on_events, (1 - self.targets) / 2)
 
     def confirmed(self, x: Floats) -> Floats:
-        """For each event, the share of scenarios that meet it, less its sampling margin."""
+        """For each event, the share of scenarios that can meet it, less its sampling margin."""
         if x.tobytes() not in self._shares:
-            shares = np.array([self.service.shares(x, check)[0] for check in self.checks])
+            shares = np.array([self.service.attainable(x, check) for check in self.checks])
             self._shares[x.tobytes()] = shares.mean(axis=0) - margin(shares) + ROUNDING
         return self._shares[x.tobytes()]
 
@@ -111,8 +114,9 @@ class Levels:
 
     @quietly
     def _tune(self, average: Average, solve: Solve, value: Callable[[Floats], float]) -> tuple[Verified, Limits]:
-        search = _Allowances(self.allowances, self.targets, self.is_tuned)
+        search = (_FewAllowances if self.is_dear else _Allowances)(self.allowances, self.targets, self.is_tuned)
         best: tuple[Verified, Limits] | None = None
+        values: dict[bytes, float] = {}
         least, nearest = np.inf, np.full(len(self.targets), -np.inf)
         found, limits = Verified("time_limit"), Limits(self.service.program)
         with suppress(clock.OutOfTime):
@@ -124,8 +128,12 @@ class Levels:
                 shares = np.ones(len(self.targets)) if found.x is None else self.confirmed(found.x)
                 if found.x is not None:
                     nearest = max(nearest, shares, key=lambda own: (own - self.targets).min())
-                    if self.hold_at(found.x) and (objective := value(found.x)) < least:
-                        best, least, self.allowances = (found, limits), objective, search.current
+                    key = found.x.tobytes()
+                    if key not in values and self.hold_at(found.x):
+                        values[key] = value(found.x)
+                    if (objective := values.get(key, np.inf)) < least:
+                        best, least = (replace(found, value=objective), limits), objective
+                        self.allowances = search.current
                 if not search.advance(shares, found.x, has_answer=best is not None):
                     break
         if clock.is_late():
@@ -139,8 +147,9 @@ class Levels:
 
     def _bound(self, average: Average, solve: Solve) -> float:
         """A stand-in's own bound says nothing of other ways to meet the level."""
+        limits = self._limits(average, None)
         with suppress(SolverError):
-            return solve(self._limits(average, None)).bound
+            return solve(replace(limits, program=limits.program.relaxation) if self.is_dear else limits).bound
         return -np.inf
 
     def _raise_if_unreachable(self, average: Average, solve: Solve) -> None:
@@ -203,4 +212,24 @@ class _Allowances:
         guess = np.where(is_bracketed & ~is_inside, np.sqrt(self.safe * self.unsafe), guess)
         self.current = np.where(is_settled, self.current, guess)
         self.tries, self.last_x = self.tries + 1, x
+        return True
+
+
+class _FewAllowances(_Allowances):
+    """For dear solves. Their shares jump about with the other events', so a bracket would not stay true."""
+
+    def advance(self, shares: Floats, x: Floats | None, has_answer: bool) -> bool:
+        self.tries += 1
+        used = np.where(self.is_tuned, (1 - shares) / (1 - self.targets), 1 - ROUGH_AIM)
+        is_settled = (used <= 1) & (used > 1 - ROUGHLY_CLOSE)
+        import os
+        if os.environ.get("V"): print("TRY", shares.round(3), (self.current*20).round(2), has_answer)
+        is_unmoved = x is not None and self.last_x is not None and np.array_equal(x, self.last_x)
+        self.last_x = x
+        if has_answer and (is_settled.all() or is_unmoved or self.tries >= FEW_TRIES):
+            return False
+        step = np.clip((1 - ROUGH_AIM) / np.maximum(used, ROUNDING), 1 / LARGEST_STEP, LARGEST_STEP)
+        if self.tries > 1 and not has_answer:  # from here the aim is to pass, ever more surely
+            step = np.where(used > 1, np.maximum(step / self.tries, 1 / LARGEST_STEP), 1)
+        self.current = np.where(is_settled, self.current, self.current * step)
         return True
