@@ -14,7 +14,7 @@ from bpsp_opt.algorithms.benders_products import plannable_apart
 from bpsp_opt.algorithms.benders_tail import TailMaster
 from bpsp_opt.algorithms.risk import measure_of
 from bpsp_opt.algorithms.benders_tree import Tree
-from bpsp_opt.algorithms.contract import SMALL, GaveUp, SampledProgram, Solution, WarmStart, obstacle_to_decomposing
+from bpsp_opt.algorithms.contract import FEW_INTEGERS, SMALL, GaveUp, SampledProgram, Solution, WarmStart, obstacle_to_decomposing
 from bpsp_opt.algorithms.extensive import Extensive
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort
@@ -23,6 +23,7 @@ from bpsp_opt.recourse.program import Program
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 
 FEWEST_SCENARIOS = 32  # with fewer, the extensive form is quicker at any size
+FEWEST_TO_BRANCH = 8  # or with many integers, whose every node solves it again
 EVALUATIONS = 10  # that take about as long as one solve
 THINNING = 8  # a large sample starts from the solution for this fraction of it
 THINNED_GAP = 1e-4  # to which a thinned sample is solved for a start
@@ -50,6 +51,9 @@ class Benders:
 
     def defers(self, sampled: SampledProgram, effort: Effort) -> str | None:
         scenarios = sum(len(average.sample.distinct[0]) for average in sampled.averages)
+        form = sampled.program.form
+        if not effort.proves and scenarios >= FEWEST_TO_BRANCH and form.integer[: form.decisions].sum() > FEW_INTEGERS:
+            return None
         if scenarios < FEWEST_SCENARIOS or scenarios * sampled.program.structure.entries < SMALL:
             return "the extensive form is small"
         return None
@@ -71,7 +75,7 @@ class Benders:
         typical = np.abs(start).sum() / max(1, np.count_nonzero(start)) or TYPICAL_SIZE
         master = _master(sampled, effort.gap, warm)
         with progress("Benders cuts") as step:
-            answer = self._search(whole, effort, Descent(master, reach * max(typical, 1.0), step), start)
+            answer = self._search(whole, effort, Descent(master, reach * max(typical, 1.0), step), start, warm.x)
         solution = Solution.of(sampled.program, answer)
         if isinstance(master, PricedMaster):
             solution = master.completed(solution, answer, sampled)
@@ -95,13 +99,13 @@ class Benders:
             program = sampled.usage.untied  # a few scenarios may miss on average what all of them meet
         return Extensive().solve(SampledProgram(program.relaxation, [few]), loose, WarmStart()), FAR
 
-    def _search(self, sampled: SampledProgram, effort: Effort, descent: Descent, x: Floats) -> Answer:
+    def _search(self, sampled: SampledProgram, effort: Effort, descent: Descent, x: Floats, guess: Floats | None) -> Answer:
         master = descent.master
         if (start := descent.feasible_start(x)) is None:
             return Answer("infeasible")
         if _is_for_a_tree(sampled):
             true_value = partial(_true_value, sampled) if _has_integer_recourse(sampled) else None
-            return Tree(descent, effort, true_value).run(start)
+            return Tree(descent, effort, true_value).run(start, guess)
         if master.instance.integer.any():
             products = None if sampled.coupling else plannable_apart(sampled.program)
             return IntegerSearch(descent, effort, products).run(start)

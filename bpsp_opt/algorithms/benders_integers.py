@@ -13,17 +13,17 @@ from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import MAX_ROUNDS, Descent
 from bpsp_opt.algorithms.benders_products import ProductSearch
 from bpsp_opt.algorithms.branching import WHOLE, Node
-from bpsp_opt.algorithms.contract import GaveUp
+from bpsp_opt.algorithms.contract import FEW_INTEGERS, GaveUp
 from bpsp_opt.algorithms.products import Products
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort, Ending
 from bpsp_opt.backends.highs_integers import QUICK_SEARCH
 from bpsp_opt.program.samples import Average
 
-FEW_INTEGERS = 16  # with no more, a solver soon has a proof
 SETTLING = 300  # times the gap will do on a sample, whose own error is as large: 0.3% by default
 ROUGH, FINE = 3e-3, 1e-3  # the relative gaps to which a candidate is first refined, and the relaxation is solved
-DIVES, DIVE_VISITS, DIVE_STEPS = 4, 4, 4  # the last is for each integer
+DIVES, DIVE_VISITS, DIVE_STEPS = 8, 4, 4  # the last is for each integer
+SHUFFLE = 0.5  # the spread of the random factors that make one dive's order differ from another's
 WEAK = 0.01  # the gap after diving from which products are planned apart
 REWEIGHTINGS = 3  # of a risk measure, for each of which the products are planned
 # Branching on the master: the nodes of one solve, and how many solves may run out of them.
@@ -65,14 +65,16 @@ class IntegerSearch:
         if is_whole:
             self._consider(start)
         for dive in range(DIVES):
-            if not self._is_within(self.gap if dive > 1 else self.effort.gap):
-                self._dive(prefers_whole=dive % 2 == 0)
+            # A dive is cheap, so it is worth a smaller gain than a solver's search is. It is no use far from the bound.
+            if self._is_within(self.gap / 3) or (dive > 1 and self.best is not None and not self._is_within(WEAK)):
+                break
+            self._dive(np.random.default_rng(dive).lognormal(0, SHUFFLE, len(self.integers)))
         if self.products is not None and len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK):
             if self._plan_apart(self.products) and self.settles:
                 return "stopped"
         return "converged" if self._is_within(self.gap) else self._branch()
 
-    def _dive(self, prefers_whole: bool) -> None:
+    def _dive(self, shuffle: Floats) -> None:
         """Round one integer after another, the dearest first, each way that raises the master's value less."""
         master, integers, visits = self.master, self.integers, 0
         costs = np.abs(master.instance.cost[integers])
@@ -83,7 +85,7 @@ class IntegerSearch:
                 break
             distances = np.abs(z - np.rint(z))[integers]
             if distances.max() > WHOLE:
-                column = int(np.argmax((distances > WHOLE) * costs * (1 - distances if prefers_whole else 1 + distances)))
+                column = int(np.argmax((distances > WHOLE) * costs * shuffle))
                 children = map(self._solved, node.split(column, z[integers[column]]))
                 node, z = min(children, key=lambda child: child[0].bound)
                 continue

@@ -37,16 +37,24 @@ class Tree:
         self.settled: set[bytes] = set()  # those whose integer recourse has been solved
         self.nodes = [Node(-np.inf, self.master.lower[self.decisions], self.master.upper[self.decisions])]
 
-    def run(self, start: Floats) -> Answer:
+    def run(self, start: Floats, guess: Floats | None) -> Answer:
         ending: Ending = "time_limit"
         with suppress(clock.OutOfTime):
             self.nodes[0].bound = self.descent.descend(start, ROUGH).bound
             self.master.expect_jumps()
+            if guess is not None and self.true_value is None:
+                self._try(np.clip(np.rint(guess), self.nodes[0].lower, self.nodes[0].upper))
             ending = self._search()
         best = self.best
         if best is None and (unsettled := self._unsettled()):
             best = min(unsettled, key=self.master.objective)
         return Answer(ending, best, bound=min([self.least, *(node.bound for node in self.nodes[:1])]))
+
+    def _try(self, x: Floats) -> None:
+        """A decision from an earlier solve, which wins unless another is clearly better."""
+        self.master.restrict(self.decisions, x, x)
+        if (z := self.master.solve().z) is not None:
+            self._at_whole_point(self.nodes[0], self.master.instance.rounded(z))
 
     def _unsettled(self) -> list[Floats]:
         return [z for key, z in self.visited.items() if z is not None and key not in self.settled]

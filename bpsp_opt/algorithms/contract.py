@@ -17,6 +17,7 @@ from bpsp_opt.recourse.program import Program
 from bpsp_opt.recourse.usage import Usage
 
 SMALL = 8_000  # entries of an extensive form that is quicker to solve whole than to decompose
+FEW_INTEGERS = 16  # in a decision: with no more, a search soon has a proof
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,10 @@ class RiskAscent(ForRisk):
             mixed = measure.cut(losses) if np.isfinite(losses).all() else mixed
         with progress("Risk weights") as step:
             for count in range(1, MAX_STEPS):
-                solution = self.inner.solve(sampled.of(mixed), effort, WarmStart())
+                # A tail leaves most scenarios no weight, and then they matter only if they can be infeasible.
+                is_sparse = sampled.program.evaluator.always_feasible and not mixed.weights.all()
+                weighted = mixed.only(np.flatnonzero(mixed.weights)) if is_sparse else mixed
+                solution = self.inner.solve(sampled.of(weighted), effort, WarmStart())
                 if solution.ending == "time_limit":
                     raise clock.OutOfTime
                 if solution.ending == "unbounded":

@@ -1,6 +1,7 @@
 """HiGHS, which returns its errors where other libraries raise them."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -22,6 +23,7 @@ ENDINGS: dict[Any, Ending] = {
     _Status.kUnbounded: "unbounded",
     _Status.kUnboundedOrInfeasible: "unbounded",
     _Status.kSolutionLimit: "stopped",  # a limit on nodes
+    _Status.kInterrupt: "stopped",
     _Status.kTimeLimit: "time_limit",
 }
 # From these sizes a solve may be long, so it is watched for Ctrl-C.
@@ -67,6 +69,15 @@ class Highs:
 
     def suggest(self, z: Floats) -> None:
         self.model.setSolution(len(z), np.arange(len(z), dtype=np.int32), z)
+
+    def stop_when(self, is_enough: Callable[[int, float], bool]) -> None:
+        """End an integer search by its nodes so far and its relative gap, which is infinite without a solution."""
+
+        def check(event: Any) -> None:
+            if is_enough(event.data_out.mip_node_count, event.data_out.mip_gap):
+                event.interrupt()
+
+        self.model.cbMipInterrupt += check
 
     def run(self) -> Ending:
         for _ in range(2):

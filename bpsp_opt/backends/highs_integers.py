@@ -1,10 +1,12 @@
 """How HiGHS searches an integer program: a rounded relaxation first, and then as long as the effort asks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bpsp_opt import clock
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends import highs
 from bpsp_opt.backends.answer import Answer, Effort
@@ -13,8 +15,10 @@ from bpsp_opt.program.instance import Instance
 
 MANY_INTEGERS = 100
 ACCEPTABLE = 10  # times the gap, for many integers: the last digit of a knapsack takes minutes
-PATIENT_NODES = 200  # after these, a search that need not prove settles for a wider gap
-LONGEST_NODES = 2000  # and after these, for the best that it has
+PATIENT_NODES = 200  # after these, a search settles for a wider gap
+LONGEST_NODES = 2000  # and after these, for the best that it has, unless it is to prove
+PROVING_WORK = 3e7  # nodes x nonzeros, after which that search ends too
+HOPEFUL = 10  # times that work goes to a search that has no solution yet
 SETTLING = 100  # times the gap
 SPARE = 24  # whole values of the relaxation that stay free, to take up what rounding the others leaves over
 WHOLE = 1e-7  # the distance from an integer at which a relaxed value is taken as whole
@@ -27,6 +31,8 @@ QUICK_SEARCH = PLAIN_SEARCH | {"mip_pscost_minreliable": 0, "mip_heuristic_run_r
 def solve(instance: Instance, effort: Effort, strict: bool, presolve: bool) -> Answer:
     options: dict[str, Any] = {"mip_abs_gap": 1e-9, "mip_rel_gap": effort.gap}
     options |= {"mip_feasibility_tolerance": STRICT_TOLERANCE} if strict else {}
+    if not effort.needs_every_column:  # on one scenario's recourse, this heuristic takes longer than the search
+        options["mip_heuristic_run_feasibility_jump"] = False
     guess = Answer("time_limit")
     if instance.integer.sum() > MANY_INTEGERS and not strict:
         relaxed = highs.solve(instance.relaxed(), presolve)
@@ -42,26 +48,26 @@ def solve(instance: Instance, effort: Effort, strict: bool, presolve: bool) -> A
     search = Highs(instance, **options)
     if guess.z is not None:
         search.suggest(guess.z)
-    answer = search.solve() if effort.proves else _without_proof(search, instance, effort.gap)
+    search.stop_when(_patience(instance, effort))
+    answer = search.solve()
     if answer.ending in ("infeasible", "unbounded") and guess.z is None:
         return answer
     found = replace(guess, ending="stopped") if answer.ending == "infeasible" else answer
     return Answer(found.ending, guess.z if found.z is None else found.z, bound=max(found.bound, guess.bound))
 
 
-def _without_proof(search: Highs, instance: Instance, gap: float) -> Answer:
-    """A search that drags on settles for a wider gap; or, with coupled rows, for the best that it has."""
-    search.set(mip_max_nodes=PATIENT_NODES)
-    answer = search.solve()
-    if answer.ending != "stopped":
-        return answer
-    if answer.z is not None and (instance.is_coupled or search.model.getInfo().mip_gap <= SETTLING * gap):
-        return answer
-    nodes = np.iinfo(np.int32).max if answer.z is None else LONGEST_NODES
-    search.set(mip_max_nodes=nodes, mip_rel_gap=SETTLING * gap)
-    longer = search.solve()
-    ending = "stopped" if longer.ending == "converged" else longer.ending
-    return Answer(ending, answer.z if longer.z is None else longer.z, bound=max(answer.bound, longer.bound))
+def _patience(instance: Instance, effort: Effort) -> Callable[[int, float], bool]:
+    """A search that drags on settles for a wider gap, and in the end for the best that it has."""
+    # A user who sets a time limit has chosen their own budget.
+    most = np.inf if clock.is_limited() else max(LONGEST_NODES, PROVING_WORK / max(instance.matrix.nnz, 1))
+    longest = most if effort.proves else PATIENT_NODES if instance.is_coupled else LONGEST_NODES
+
+    def is_enough(nodes: int, gap: float) -> bool:
+        if not np.isfinite(gap):
+            return nodes >= HOPEFUL * most
+        return nodes >= longest or (nodes >= PATIENT_NODES and gap <= SETTLING * effort.gap)
+
+    return is_enough
 
 
 def _near(instance: Instance, relaxed: Answer, gap: float) -> Floats | None:

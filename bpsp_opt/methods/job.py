@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.algorithms.contract import SampledProgram, WarmStart
+from bpsp_opt.algorithms.contract import FEW_INTEGERS, SampledProgram, WarmStart
 from bpsp_opt.algorithms.planner import Planner
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.arrays import Floats, Ints, group_codes
@@ -33,7 +33,6 @@ TOL = 1e-3
 # Searches aim at this share of `tol`. Given scenarios have an exact answer, but a sample's has an error anyway.
 GIVEN_GAP, SAMPLED_GAP = 1e-3, 1e-2
 TYPICAL_SCENARIOS = 16  # drawn to choose the units
-HARD_BINARIES = 10
 ROUGH_TUNING = 2  # times the usual gap
 
 
@@ -118,10 +117,10 @@ class Job:
 
     @property
     def is_hard(self) -> bool:
-        """Whether one solve takes seconds however few its scenarios: many binaries, and recourse that ties them."""
+        """Whether one solve takes seconds however few its scenarios: many integers, and recourse that ties them."""
         form = self.program.form
         is_general = self.planner.for_large_samples(SampledProgram(self.program)).name not in ("averaged", "separable")
-        return is_general and bool(form.binary[: form.decisions].sum() > HARD_BINARIES)
+        return is_general and bool(form.integer[: form.decisions].sum() > FEW_INTEGERS)
 
     def needs_tied_solves(self) -> bool:
         """Whether the relaxed rows put all scenarios into one extensive form."""

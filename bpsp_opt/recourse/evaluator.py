@@ -14,11 +14,14 @@ from bpsp_opt.program.samples import Sample
 from bpsp_opt.program.structure import Structure, only_recourse
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.recourse.closed_form import ClosedForm
+from bpsp_opt.recourse.enumerated import EnumeratedRecourse
 from bpsp_opt.recourse.linear import LinearRecourse
 from bpsp_opt.recourse.tiled import TiledRecourse
 
 BUNDLE_ROWS = 12  # smaller linear blocks are solved together, to spread the overhead
 MAX_APART = 64  # blocks that are worth a solver each
+
+Part = LinearRecourse | EnumeratedRecourse | TiledRecourse
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,17 @@ class Losses:
 
 
 class Evaluator:
-    """Each block goes the fastest way that it can: closed form, warm linear solves, or tiles."""
+    """Each block goes the fastest way that it can: closed form, warm linear solves, a few whole choices, or tiles."""
 
     def __init__(self, structure: Structure, backend: Backend) -> None:
         self.structure, self.backend = structure, backend
         self.closed_form = ClosedForm(structure)
         self.linear = self._bundles(structure.is_linear & ~self.closed_form.covered, BUNDLE_ROWS)
-        tiled = [TiledRecourse(*structure.recourse(blocks), backend) for blocks in self._tiled_parts()]
-        self._solved: list[LinearRecourse | TiledRecourse] = [*self.linear, *tiled]
+        tiled = [self._tiled(blocks) for blocks in self._tiled_parts()]
+        self._solved: list[Part] = [*self.linear, *tiled]
         self._decisions = structure.form.part(np.zeros(0, dtype=int), np.arange(structure.form.decisions))
         self._last_shared_cost = b"", 0.0
-        self._known: dict[tuple[LinearRecourse | TiledRecourse, bytes], dict[bytes, float]] = {}
+        self._known: dict[tuple[Part, bytes], dict[bytes, float]] = {}
         self.microseconds = self.closed_form.microseconds + sum(part.microseconds for part in self._solved)
 
     def _bundles(self, blocks: Mask, most_rows: int) -> list[LinearRecourse]:
@@ -59,6 +62,11 @@ class Evaluator:
         is_large = rows > most_rows
         bundle = np.where(is_large, -1 - np.arange(len(rows)), (np.cumsum(rows * ~is_large) - 1) // most_rows)
         return [LinearRecourse(*self.structure.recourse(blocks & (bundle == b))) for b in np.unique(bundle[blocks])]
+
+    def _tiled(self, blocks: Mask) -> Part:
+        form, columns = self.structure.recourse(blocks)
+        few = EnumeratedRecourse(form, columns)
+        return few if few.applies else TiledRecourse(form, columns, self.backend)
 
     def _tiled_parts(self) -> list[Mask]:
         """Apart, integer blocks have short trees and repeat their scenarios often."""
@@ -116,7 +124,7 @@ class Evaluator:
             is_dear = isinstance(part, TiledRecourse) and part.is_discrete and not part.form.nonlinear
             yield (self._remembered(part, x, distinct) if is_dear else part.solve(x, distinct)[0])[None, codes]
 
-    def _remembered(self, part: LinearRecourse | TiledRecourse, x: Floats, features: Floats) -> Floats:
+    def _remembered(self, part: Part, x: Floats, features: Floats) -> Floats:
         """Integer recourse is solved once for each scenario and decision that it can tell apart."""
         known = self._known.setdefault((part, x[part.columns[: part.form.decisions]].tobytes()), {})
         keys = [scenario.tobytes() for scenario in features[_used_features(part.form)].T]
@@ -141,7 +149,7 @@ def _used_features(form: Form) -> Ints:
     return np.unique(np.concatenate([own.slopes.indices for own in entries]))
 
 
-def _as_seen_by(part: LinearRecourse | TiledRecourse, sample: Sample) -> tuple[Floats, Ints]:
+def _as_seen_by(part: Part, sample: Sample) -> tuple[Floats, Ints]:
     """The scenarios that differ in the features that this part uses, and each scenario's place among them."""
     form = part.form
     codes = Sample(sample.features if form.nonlinear else sample.features[_used_features(form)]).distinct[1]

@@ -152,6 +152,10 @@ class Service:
         return self.relaxed.ties_scenarios and not self._has_only_plain_tails and self._usage is None
 
     @property
+    def needs_prices(self) -> bool:
+        return self.relaxed.ties_scenarios and self._usage is not None and self._usage.obstacle is not None
+
+    @property
     def _has_only_plain_tails(self) -> bool:
         return not (self.relaxed.tying.size or self.relaxed.has_recourse[list(self.relaxed.tails)].any())
 

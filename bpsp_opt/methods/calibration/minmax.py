@@ -218,7 +218,9 @@ class MinMax:
             above = [other for other in waiting if heights[other] > reached + ROUNDING]
             entering = sorted(above, key=heights.__getitem__)[-ENTERING:]
             waiting = [other for other in waiting if other not in entering]
-        return found, top - reached
+        # What the search itself leaves in doubt is no reason for another step.
+        doubt = (found.value - found.bound) / unit if self.job.is_hard else 0.0
+        return found, top - reached - (doubt if np.isfinite(doubt) else 0.0)
 
     def _linearised(self, x: Floats, candidate: Candidate) -> tuple[Floats, float]:
         """Weights on the draws' mean losses, and a constant, whose sum at `x` is the candidate's height."""

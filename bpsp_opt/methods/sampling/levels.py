@@ -222,8 +222,6 @@ class _FewAllowances(_Allowances):
         self.tries += 1
         used = np.where(self.is_tuned, (1 - shares) / (1 - self.targets), 1 - ROUGH_AIM)
         is_settled = (used <= 1) & (used > 1 - ROUGHLY_CLOSE)
-        import os
-        if os.environ.get("V"): print("TRY", shares.round(3), (self.current*20).round(2), has_answer)
         is_unmoved = x is not None and self.last_x is not None and np.array_equal(x, self.last_x)
         self.last_x = x
         if has_answer and (is_settled.all() or is_unmoved or self.tries >= FEW_TRIES):

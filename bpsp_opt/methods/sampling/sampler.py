@@ -14,7 +14,7 @@ from bpsp_opt.algorithms.contract import SampledProgram
 from bpsp_opt.arrays import power_of_two
 from bpsp_opt.errors import ModelError
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods.job import Batch, Job
+from bpsp_opt.methods.job import TOL, Batch, Job
 from bpsp_opt.program.samples import Average, Sample
 from bpsp_opt.sampling import generator, stretched
 from bpsp_opt.scenarios import Scenarios
@@ -29,13 +29,17 @@ MOST_REPEATS = 64  # outcomes for each draw of the latents, under a risk over la
 # Nominal seconds of work. Under a time limit, no single step gets more than `TIME_SHARE` of what is left.
 LARGEST_SOLVE_SECONDS = 100
 FRESH_SECONDS, NESTED_FRESH_SECONDS, LONGEST_FRESH_SECONDS = 0.05, 1, 30
+AMPLE_FRESH_SECONDS = 1  # past this, there are only as many fresh scenarios as were solved on
 TIED_FRESH_SECONDS = 1  # targets on recourse are dear to judge, and a small sample would pass one that is missed
 LEVEL_SECONDS, LONGEST_LEVEL_SECONDS = 0.3, 20
 TIME_SHARE = 0.25
+# The one sample of a dear program: what it usually gets, and what it gets at least if that is not too much.
+ONE_SOLVE, SMALL_SOLVE, FEWEST_TIED = (0.1, 128, 1 << 14), (1.0, 128, 256), 32
 
 # An extensive form with rows across scenarios, in microseconds for each entry, and what multiplies that.
 COUPLED_MICROSECONDS, TUNING_SOLVES, BRANCHING = 3, 8, 30
 COUPLED_INTEGERS, COUPLED_ENTRIES = 8, 16_000  # with more integers than that, a larger one takes minutes
+PRICES_TRIED = 6  # by one evaluation of recourse that must keep a row on average
 FEATURE_MICROSECONDS = 0.002
 
 # How often a chance constraint should be seen to fail: to tune it, and at the very least.
@@ -59,7 +63,9 @@ class Sampler:
 
     def to_evaluate(self, seconds: float, least: int, most: int = MOST) -> int:
         """How many can be drawn and have a decision evaluated on them."""
-        each = self.job.program.evaluator.microseconds + self._coupled_cost * self.job.service.needs_joint_solves
+        service = self.job.service
+        each = self.job.program.evaluator.microseconds * (PRICES_TRIED if service.needs_prices else 1)
+        each += self._coupled_cost * service.needs_joint_solves
         return self._affordable(seconds, each, least, most)
 
     def _affordable(self, seconds: float, microseconds: float, least: int, most: int) -> int:
@@ -78,6 +84,12 @@ class Sampler:
     @property
     def _is_tuned(self) -> bool:
         return self.job.levels is not None and self.job.levels.ties_scenarios
+
+    def for_one_solve(self, tol: float) -> int:
+        """For a program that is too dear to solve on growing samples. Regret falls as one over the size."""
+        seconds, least, most = ONE_SOLVE
+        least = max(self.to_solve(*SMALL_SOLVE), power_of_two(2 * FEWEST_FAILURES / self._rarest_failure, least, most))
+        return min(power_of_two(self.to_solve(seconds, least, most) * max(TOL / tol, 1), 1, MOST), self.cap(FEWEST_TIED))
 
     def cap(self, least: int) -> int:
         """The most scenarios to solve on."""
@@ -153,5 +165,8 @@ class Sampler:
         else:
             seconds = TIED_FRESH_SECONDS if self.job.relaxed.ties_scenarios else FRESH_SECONDS
             cheap = self.to_evaluate(seconds, FEWEST_FRESH, MOST // 4)
-        wanted = max(4 * solved_on, power_of_two(4 * FEWEST_FAILURES / self._rarest_failure, 1, 4 * MOST))
+        ample = 4 * solved_on
+        if not (self.job.relaxed or self.is_nested):  # with no target to confirm, more would only narrow the error
+            ample = max(solved_on, min(ample, self.to_evaluate(AMPLE_FRESH_SECONDS, FEWEST_FRESH, 4 * MOST)))
+        wanted = max(ample, power_of_two(4 * FEWEST_FAILURES / self._rarest_failure, 1, 4 * MOST))
         return max(cheap, min(wanted, self.to_evaluate(LONGEST_FRESH_SECONDS, FEWEST_FRESH, 4 * MOST)))

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from bpsp_opt import clock
+from bpsp_opt.algorithms.contract import FEW_INTEGERS
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.arrays import Floats
 from bpsp_opt.errors import InfeasibleError
@@ -84,7 +85,7 @@ def on_posterior(sampler: Sampler, n: int | None, tol: float) -> Outcome:
         while (assessment := growth.advance()) is None:
             step()
     notes = []
-    if n is None and growth.gap > tol and growth.found.status != "time_limit":
+    if n is None and growth.gap > tol and not growth.is_enough and growth.found.status != "time_limit":
         notes.append(
             f"The sample reached its cap with an estimated gap of {growth.gap:.2g} spreads, above tol={tol:g}."
         )
@@ -99,13 +100,17 @@ class _Growth:
         self.sampler, self.job, self.tol = sampler, sampler.job, tol
         with clock.overtime(DRAWING_SHARE):
             first = sampler.to_solve(FIRST_SECONDS, FEWEST, MOST_AT_FIRST)
+            self.is_dear = self.job.is_hard or (self.job.levels is not None and self.job.levels.is_dear)
+            with clock.unlimited():
+                self.ample = sampler.for_one_solve(tol) if self.is_dear and n is None else np.inf
+            first = int(self.ample) if np.isfinite(self.ample) and not clock.is_limited() else first
             # There may be no time for a large sample that the user has fixed, so a small one comes first.
             self.n = first if n is None or (clock.is_limited() and n > GROWTH * first) else n
             self.batch = sampler.for_solving(self.n)
         self.fixed = n
         self.cap = n or sampler.cap(GROWTH * self.n)
         self.found = Verified("time_limit")
-        self.gap, self.spread = np.nan, 0.0
+        self.gap, self.spread, self.is_enough = np.nan, 0.0, False
         self.honoured: Floats = np.zeros(0)  # the losses on the batch, with the relaxed rows honoured
         self.history: list[dict[str, float]] = []
         self.guards: list[Sample] = []
@@ -116,14 +121,14 @@ class _Growth:
             with clock.share(SEARCH_SHARE):
                 self._solve()
                 is_last = GROWTH * self.n > self.cap or self.found.status == "time_limit"
-                if is_last or self.gap <= self.tol:
+                if is_last or self.is_enough:
                     confirm = partial(confirmed, self.sampler, batch=self.batch)
                     self.found = guarded(self.sampler, self.batch, self.found, self.guards, confirm)
         except clock.OutOfTime:
             if self.found.x is None:
                 raise
             self.found, is_last = replace(self.found, status="time_limit"), True
-        if is_last or self.gap <= self.tol:
+        if is_last or self.is_enough:
             assert self.found.x is not None
             assessment = confirmed(self.sampler, self.found.x, self.batch)
             if is_last or assessment.unsupported or not self._is_surprise(assessment):
@@ -147,6 +152,10 @@ class _Growth:
         honoured = job.outcome(found.x, batch)[0]
         gap = np.nan if earlier is None else _regret(job, batch, earlier, found.x) / (spread or np.inf)
         self.found, self.batch, self.honoured, self.gap, self.spread = found, batch, honoured, gap, spread
+        # Many whole numbers fit any sample's targets too well, so their regret is set against the whole cost.
+        is_rough = self.is_dear or (job.relaxed and job.program.form.integer.sum() > FEW_INTEGERS)
+        self.is_enough = gap * spread <= self.tol * max(spread, losses.size) if is_rough else gap <= self.tol
+        self.is_enough |= self.n >= self.ample
         value = job.sign * job.measured(honoured, batch.weights, batch.groups)
         self.history.append({"scenarios": self.n, "value": value, "gap": gap})
 
