@@ -12,10 +12,18 @@ from bpsp_opt.algorithms.benders_master import TREE_BINARIES, Master, MeanMaster
 from bpsp_opt.algorithms.benders_prices import PricedMaster, obstacle_to_prices
 from bpsp_opt.algorithms.benders_products import plannable_apart
 from bpsp_opt.algorithms.benders_tail import TailMaster
-from bpsp_opt.algorithms.risk import measure_of
 from bpsp_opt.algorithms.benders_tree import Tree
-from bpsp_opt.algorithms.contract import FEW_INTEGERS, SMALL, GaveUp, SampledProgram, Solution, WarmStart, obstacle_to_decomposing
+from bpsp_opt.algorithms.contract import (
+    FEW_INTEGERS,
+    SMALL,
+    GaveUp,
+    SampledProgram,
+    Solution,
+    WarmStart,
+    obstacle_to_decomposing,
+)
 from bpsp_opt.algorithms.extensive import Extensive
+from bpsp_opt.algorithms.risk import measure_of
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort
 from bpsp_opt.progress import progress
@@ -99,7 +107,9 @@ class Benders:
             program = sampled.usage.untied  # a few scenarios may miss on average what all of them meet
         return Extensive().solve(SampledProgram(program.relaxation, [few]), loose, WarmStart()), FAR
 
-    def _search(self, sampled: SampledProgram, effort: Effort, descent: Descent, x: Floats, guess: Floats | None) -> Answer:
+    def _search(
+        self, sampled: SampledProgram, effort: Effort, descent: Descent, x: Floats, guess: Floats | None
+    ) -> Answer:
         master = descent.master
         if (start := descent.feasible_start(x)) is None:
             return Answer("infeasible")

@@ -69,9 +69,9 @@ class IntegerSearch:
             if self._is_within(self.gap / 3) or (dive > 1 and self.best is not None and not self._is_within(WEAK)):
                 break
             self._dive(np.random.default_rng(dive).lognormal(0, SHUFFLE, len(self.integers)))
-        if self.products is not None and len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK):
-            if self._plan_apart(self.products) and self.settles:
-                return "stopped"
+        is_weak = len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK)
+        if is_weak and self.products is not None and self._plan_apart(self.products) and self.settles:
+            return "stopped"
         return "converged" if self._is_within(self.gap) else self._branch()
 
     def _dive(self, shuffle: Floats) -> None:
@@ -111,7 +111,10 @@ class IntegerSearch:
                 return False
             if mixed is not None:
                 average = replace(average, weights=mixed.weights + (average.weights - mixed.weights) / count)
-            mixed, search = average, ProductSearch(products, average.only(np.flatnonzero(average.weights)), self.descent.step)
+            mixed, search = (
+                average,
+                ProductSearch(products, average.only(np.flatnonzero(average.weights)), self.descent.step),
+            )
             try:
                 plan = search.run()
             except GaveUp:

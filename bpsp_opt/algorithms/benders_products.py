@@ -124,7 +124,9 @@ class ProductSearch:
         costs = products.program.typical.size_of(products.program.form.cost)
         terms = shared.matrix.tocoo()
         self.unit = cost_unit(costs)
-        self.penalty = PENALTY * costs.max() / np.nan_to_num(largest_by(terms.row, abs(terms.data), terms.shape[0]), nan=1)
+        self.penalty = (
+            PENALTY * costs.max() / np.nan_to_num(largest_by(terms.row, abs(terms.data), terms.shape[0]), nan=1)
+        )
         self.bound = -np.inf
 
     def run(self) -> Floats | None:

@@ -66,17 +66,23 @@ class Lagrangian:
         shape = self.count, len(options)
         spread = (sparse.csr_array((own, (self.product, options)), shape) for own in factors)
         table = sum(own @ onto for own, onto in zip(orders.by_product(lines), spread))
-        table += sparse.vstack([sparse.csr_array((self.rows, len(options))), np.array([own.at(link, at) for own in costs])])
+        table += sparse.vstack(
+            [sparse.csr_array((self.rows, len(options))), np.array([own.at(link, at) for own in costs])]
+        )
         if usages is not None:
             own = np.flatnonzero(usages.row_of_link[link] >= 0)
-            table += sparse.csr_array((usages.function.at(link, at)[own], (usages.row_of_link[link][own], own)), table.shape)
+            table += sparse.csr_array(
+                (usages.function.at(link, at)[own], (usages.row_of_link[link][own], own)), table.shape
+            )
         self.table = sparse.csc_array(table)
 
         kinks = costs[0].partition.kinks
         sizes = np.abs(np.concatenate([objectives[0].cost, costs[0].slope, sum_by(kinks.link, kinks.mass)]))
         terms = objectives[0].matrix.tocoo()
         self.unit = cost_unit(sizes)
-        self.penalty = PENALTY * (sizes.max() or 1) / np.nan_to_num(largest_by(terms.row, abs(terms.data), self.rows), nan=1)
+        self.penalty = (
+            PENALTY * (sizes.max() or 1) / np.nan_to_num(largest_by(terms.row, abs(terms.data), self.rows), nan=1)
+        )
 
     def solve(self, effort: Effort) -> Answer | None:
         """With the prices of the best bound for its duals. None if it finds no decision."""
@@ -97,12 +103,18 @@ class Lagrangian:
         first, count = self.objectives[0], len(groups)
         instance = replace(first.with_columns(count, 0, np.inf), rhs=first.rhs - fixed[: self.rows])
         instance = replace(instance, matrix=sparse.hstack([first.matrix, columns[: self.rows]], format="csr"))
-        instance = instance.with_rows(sparse.csr_array((np.ones(count), (groups, len(first.cost) + np.arange(count)))), EQUAL, 1.0)
+        instance = instance.with_rows(
+            sparse.csr_array((np.ones(count), (groups, len(first.cost) + np.arange(count)))), EQUAL, 1.0
+        )
         if is_elastic:
             instance = with_penalties(instance, np.arange(self.rows), self.penalty, self.penalty)
         slacks = instance.cost[len(first.cost) + count :]
         return [
-            replace(instance, cost=np.concatenate([own.cost, costs, slacks]) / self.unit, offset=(own.offset + constant) / self.unit)
+            replace(
+                instance,
+                cost=np.concatenate([own.cost, costs, slacks]) / self.unit,
+                offset=(own.offset + constant) / self.unit,
+            )
             for own, costs, constant in zip(self.objectives, columns[self.rows :].toarray(), fixed[self.rows :])
         ]
 
@@ -121,7 +133,9 @@ class Lagrangian:
                 best = bound, factors
             if value - best[0] <= gap * size / 2:
                 break
-            columns.append(self.table @ sparse.csc_array((np.ones(self.count), (chosen, cluster)), (len(values), CLUSTERS)))
+            columns.append(
+                self.table @ sparse.csc_array((np.ones(self.count), (chosen, cluster)), (len(values), CLUSTERS))
+            )
             groups = np.tile(np.arange(CLUSTERS), len(columns))
             objectives = self._mixing(sparse.hstack(columns, format="csr"), groups, 0 * factors, is_elastic=True)
             mixing = largest_of(objectives, as_cones=False)
@@ -192,5 +206,7 @@ def _options(
     line, quantity = options.real.astype(int), options.imag.copy()
     product, switch = np.divmod(line, 2)
     is_first, is_last = np.diff(line, prepend=-1) > 0, np.diff(line, append=2 * count) > 0
-    is_far = (is_first & np.isinf(orders.lowest[switch, product])) | (is_last & np.isinf(orders.highest[switch, product]))
+    is_far = (is_first & np.isinf(orders.lowest[switch, product])) | (
+        is_last & np.isinf(orders.highest[switch, product])
+    )
     return product, 1.0 * switch, quantity, is_far

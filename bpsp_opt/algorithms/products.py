@@ -25,7 +25,9 @@ class Products:
         """Blocks that see one decision are one product. It takes in the rows that touch no other, and their columns."""
         form, (m, n) = program.form, program.form.shape
         row, column, is_shared = form.matrix.row, form.matrix.column, program.structure.row_block < 0
-        edges = sparse.coo_array((np.ones(len(row))[~is_shared[row]], (row[~is_shared[row]], m + column[~is_shared[row]])), (m + n, m + n))
+        edges = sparse.coo_array(
+            (np.ones(len(row))[~is_shared[row]], (row[~is_shared[row]], m + column[~is_shared[row]])), (m + n, m + n)
+        )
         component = connected_components(edges, directed=False)[1]
         has_block = np.bincount(component, np.append(~is_shared, program.structure.column_block >= 0)) > 0
         label = np.where(has_block, np.cumsum(has_block) - 1.0, np.nan)[component]

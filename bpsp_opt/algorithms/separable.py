@@ -152,7 +152,9 @@ def _by_prices(
     solution = Solution("stopped", x, answer.bound, duals)
     if usage is None:
         return solution
-    return replace(solution, prices=usage.signs * answer.duals[len(shared) :], witness=partial(_untied_losses, sampled, x))
+    return replace(
+        solution, prices=usage.signs * answer.duals[len(shared) :], witness=partial(_untied_losses, sampled, x)
+    )
 
 
 def _with_limits(instance: Instance, links: Links, costs: list[ExpectedCost]) -> tuple[Instance, Ints]:

@@ -55,11 +55,11 @@ class Service:
         if relaxed.means.size:
             left[means] = relaxed.terms(relaxed.means).times(x, len(relaxed.means)).weighted(features, average.weights)
             right[means] = relaxed.form.rhs[relaxed.means].weighted(features, average.weights)
-            signs[means] = _as_written(relaxed.form, relaxed.means)
+            signs[means] = as_written(relaxed.form, relaxed.means)
         if relaxed.ties_scenarios and np.isfinite(losses).all():
             losses, left[ties], right[ties] = (
  self._apart(x, average, losses) or self._by_prices(x, average) or self._jointly(x, average))
-            signs[ties] = _as_written(self._tied[0].original, self._tied[1])
+            signs[ties] = as_written(self._tied[0].original, self._tied[1])
         shares, extra = self.shares(x, average)
         levels = np.array([event.level for event in relaxed.events])
         return losses + extra, Achieved(
@@ -105,6 +105,12 @@ class Service:
         """Without costs, any feasible recourse ends a solve."""
         forms = (within.original for _, _, within in self._on_recourse)
         return [self.program.variant(without_costs(form)) for form in forms]
+
+    def usage_apart(self) -> tuple[Usage, Floats] | None:
+        """The tying rows' usage and their units, where each block's share of it can be found alone."""
+        if not self.relaxed.tying.size or self._usage is None or self._usage.obstacle is not None:
+            return None
+        return self._usage, self._tied[0].units.rows[self._tied[1]]
 
     def _holding(self, x: Floats, features: Floats) -> Mask:
         """Events without recourse x scenarios."""
@@ -226,7 +232,7 @@ def _elastic(instance: Instance, rows: Ints, scenarios: int) -> Instance:
     return elastic
 
 
-def _as_written(form: Form, rows: Ints) -> Floats:
+def as_written(form: Form, rows: Ints) -> Floats:
     """-1 for each row that has no positive term: a planner would not write it negated into >=."""
     terms = form.matrix
     is_positive = terms.value.at(np.ones((form.features, 1)))[:, 0] > 0

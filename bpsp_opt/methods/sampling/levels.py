@@ -61,7 +61,9 @@ class Levels:
     ) -> None:
         self.service, self.relaxed, self.checks = service, service.relaxed, checks
         others = cache(others or list)
-        self.stand_ins = [stand_in(self.relaxed, event, checks, others, service.program.typical_cost) for event in self.relaxed.events]
+        self.stand_ins = [
+            stand_in(self.relaxed, event, checks, others, service.program.typical_cost) for event in self.relaxed.events
+        ]
         self.targets = np.array([event.level for event in self.relaxed.events])
         self.is_tuned = np.array([not each.is_exact for each in self.stand_ins], dtype=bool)
         self.ties_scenarios = any(each.ties_scenarios for each in self.stand_ins)

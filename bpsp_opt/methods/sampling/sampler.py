@@ -70,6 +70,7 @@ class Sampler:
 
     def _affordable(self, seconds: float, microseconds: float, least: int, most: int) -> int:
         each = microseconds + self.predictive.microseconds + FEATURE_MICROSECONDS * self.job.inputs.count
+        each += self.job.inputs.microseconds
         seconds = min(seconds, TIME_SHARE * clock.seconds_left())
         return power_of_two(seconds * 1e6 / each, least, max(least, most))
 
@@ -89,7 +90,9 @@ class Sampler:
         """For a program that is too dear to solve on growing samples. Regret falls as one over the size."""
         seconds, least, most = ONE_SOLVE
         least = max(self.to_solve(*SMALL_SOLVE), power_of_two(2 * FEWEST_FAILURES / self._rarest_failure, least, most))
-        return min(power_of_two(self.to_solve(seconds, least, most) * max(TOL / tol, 1), 1, MOST), self.cap(FEWEST_TIED))
+        return min(
+            power_of_two(self.to_solve(seconds, least, most) * max(TOL / tol, 1), 1, MOST), self.cap(FEWEST_TIED)
+        )
 
     def cap(self, least: int) -> int:
         """The most scenarios to solve on."""

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from functools import partial
+from math import isnan
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.expr import identify_variables
 
@@ -16,10 +16,11 @@ from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name, Sos
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.polynomials import NONE, NUMERIC, Call, Nonlinear, Polynomial, evaluate_call, number
-from bpsp_opt.program.pyomo import components, writer
+from bpsp_opt.program.pyomo import components, timing, writer
 from bpsp_opt.program.pyomo.expressions import Collector
 from bpsp_opt.program.reading import Reading, Variable, listed_twice, unlisted_variables
 from bpsp_opt.program.sos import with_binaries_for_sos
+from bpsp_opt.program.timing import Timing
 
 
 def _stages(model: Any, decide: list[Any], recourse: list[Any] | None) -> tuple[dict[int, Any], dict[int, Any]]:
@@ -192,14 +193,14 @@ def _table(terms: list[Any]) -> tuple[Ints, Ints, Ints, Floats]:
     return first, second, third, table[3]
 
 
-def _by_component(names: list[Name]) -> list[Variable]:
+def _by_component(model: Any, names: list[Name]) -> list[Variable]:
     places: dict[str, list[int]] = defaultdict(list)
     for j, name in enumerate(names):
         places[name.component].append(j)
     return [
         Variable(component, np.array(own[0]))
         if names[own[0]].key is None
-        else Variable(component, np.array(own), pd.Index([names[j].key for j in own]))
+        else Variable(component, np.array(own), components.index(model, component, [names[j].key for j in own]))
         for component, own in places.items()
     ]
 
@@ -225,7 +226,7 @@ class PyomoReading(Reading):
         self.inputs = Inputs(
             bindings, form.features, partial(_derive, len(self.entries), list(builder.collect.algebra.derived))
         )
-        self.variables = _by_component(form.column_names[: form.decisions])
+        self.variables = _by_component(model, form.column_names[: form.decisions])
         self.columns, self._recourse = builder.variables, list(second.values())
         self._rows = dict(builder.rows_by_constraint)
         self._user_rows = sum(map(len, self._rows.values()))
@@ -242,16 +243,20 @@ class PyomoReading(Reading):
                 var.set_value(None)
         for var, value in zip(self.columns, (z + 0.0).tolist()):
             if not var.fixed:
-                var.set_value(value, skip_validation=True)
+                var.set_value(None if isnan(value) else value, skip_validation=True)
 
     def named_duals(self, duals: Floats) -> dict[Any, Any]:
         totals: dict[Name, float] = defaultdict(float)  # a ranged constraint has two rows
         for row in np.flatnonzero(~np.isnan(duals[: self._user_rows])):
             totals[self.form.row_names[row]] += self.sign * duals[row]
-        return {group.name: group.labelled(np.array(list(totals.values()))) for group in _by_component(list(totals))}
+        groups = _by_component(self._model, list(totals))
+        return {group.name: group.labelled(np.array(list(totals.values()))) for group in groups}
 
     def rows_of(self, constraint: Any) -> Ints:
         return np.array([i for entry in components.entries(constraint) for i in self._rows.get(id(entry), ())], int)
+
+    def timing(self, time: Any) -> Timing:
+        return timing.read(time, self._model, self.columns, self.entries, self.form.shape[1])
 
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
         return writer.model_of(instance, columns, rows, self.sign)[0]
