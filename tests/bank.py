@@ -28,6 +28,7 @@ class Dense:
     random: dict
     weights: np.ndarray
     sign: int = 1
+    mean_row: tuple | None = None  # coefficients, and the low and high side between which their mean product lies
 
     @property
     def scenarios(self):
@@ -75,7 +76,15 @@ class Dense:
         for row in self._rows(data, z):
             m.rows.add(row)
         m.goal = pyo.Objective(expr=self.sign * sum(c * v for c, v in zip(data["cost"], z)), sense=self.sign)
+        if self.mean_row:
+            m.mean = pyo.Constraint(expr=self._mean_row(z))
+            options["relax"] = [bp.OnAverage(m.mean)]
         return bp.Problem(m, [m.x], uncertain, [m.y], **options)
+
+    def _mean_row(self, z):
+        terms, low, high = self.mean_row
+        body = sum(float(a) * v for a, v in zip(terms, z) if a)
+        return body == low if low == high else body >= low if np.isfinite(low) else body <= high
 
     def _cvxpy(self, options):
         uncertain = {name: cp.Parameter(len(places), name=name) for name, (places, _) in self.random.items()}
@@ -88,6 +97,9 @@ class Dense:
         rows = list(self._rows(data, z))
         rows += [z[j] >= data["lower"][j] for j in np.flatnonzero(np.isfinite(self.lower))]
         rows += [z[j] <= data["upper"][j] for j in np.flatnonzero(np.isfinite(self.upper))]
+        if self.mean_row:
+            rows.append(self._mean_row(z))
+            options["relax"] = [bp.OnAverage(rows[-1])]
         loss = sum(c * v for c, v in zip(data["cost"], z))
         program = cp.Problem(cp.Minimize(loss) if self.sign > 0 else cp.Maximize(-loss), rows)
         return bp.Problem(program, [x], uncertain, [y], **options)
@@ -126,8 +138,8 @@ class Dense:
         sides = {"low": self.low * rows, "high": self.high * rows, "lower": self.lower / columns}
         return replace(self, random=random, **fields, **sides), columns[: self.first], objective
 
-    def optimum(self, x=None):
-        """In the program's sign; None if infeasible. With `x`, the value of that decision."""
+    def optimum(self, x=None, risk=None):
+        """In the program's sign; None if infeasible. With `x`, the value of that decision. `risk` is a CVaR."""
         k, weights = self.first, self.weights / self.weights.sum()
         each = [self.fields({n: v[s] for n, (_, v) in self.random.items()}) for s in range(len(weights))]
         each = [{name: values.astype(float) for name, values in data.items()} for data in each]
@@ -146,8 +158,21 @@ class Dense:
             )
             for side, tightest in (("lower", np.max), ("upper", np.min))
         ]
-        rows = optimize.LinearConstraint(matrix, *(np.concatenate([d[side] for d in each]) for side in ("low", "high")))
+        low, high = (np.concatenate([d[side] for d in each]) for side in ("low", "high"))
         integer = np.concatenate([self.integer[:k], np.tile(self.integer[k:], len(each))])
+        if self.mean_row:
+            terms, *sides = self.mean_row
+            matrix = sparse.vstack([matrix, np.append(terms[:k], np.outer(weights, terms[k:]))[None]])
+            low, high = np.append(low, sides[0]), np.append(high, sides[1])
+        if risk:  # a threshold, and each loss's excess over it
+            n = len(each)
+            losses = sparse.hstack([np.array([d["cost"][:k] for d in each]), sparse.block_diag([d["cost"][None, k:] for d in each])])
+            matrix = sparse.block_array([[matrix, None], [-losses, np.column_stack([np.ones(n), np.eye(n)])]])
+            low, high = np.append(low, np.zeros(n)), np.append(high, np.full(n, np.inf))
+            cost = np.append((1 - risk.weight) * cost, risk.weight * np.append(1, weights / (1 - risk.level)))
+            bounds = np.concatenate([bounds[0], [-np.inf], np.zeros(n)]), np.append(bounds[1], np.full(n + 1, np.inf))
+            integer = np.append(integer, np.zeros(n + 1, dtype=bool))
+        rows = optimize.LinearConstraint(matrix, low, high)
         found = optimize.milp(
             cost, constraints=rows, bounds=optimize.Bounds(*bounds), integrality=integer, options={"mip_rel_gap": 1e-9}
         )

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bpsp_opt.algorithms.benders_master import NEGLIGIBLE, Master, cluster_count, dealt, recourse_cost
 from bpsp_opt.algorithms.contract import GaveUp, SampledProgram, Solution
-from bpsp_opt.arrays import Floats
+from bpsp_opt.arrays import Floats, Ints
 from bpsp_opt.backends.answer import Answer
 from bpsp_opt.program.form import AT_MOST, EQUAL
 from bpsp_opt.program.instance import resized
@@ -51,7 +51,8 @@ class PricedMaster(Master):
         unit = recourse_cost(program) * self._share
 
         # Each block's columns are clusters x (its cost, and its usage of each of its rows).
-        self._columns, owners = [], []
+        self._columns: list[Ints] = []
+        owners: list[int] = []
         for block, own in zip(rationing.blocks, self._weights):
             owner = np.tile(np.append(-1, block.rows), (own.shape[0], 1))
             self._columns.append(len(instance.cost) + len(owners) + np.arange(owner.size).reshape(owner.shape))

@@ -60,7 +60,7 @@ class _Product:
         """A bound on the least of cost + prices . plan. It is infinite if the product has no feasible plan."""
         master = self.master
         master.set_costs(self.columns, self.costs + prices)
-        least = min((value + prices @ plan for value, plan in zip(self.values, self.plans)), default=np.inf)
+        least = min((value + float(prices @ plan) for value, plan in zip(self.values, self.plans)), default=np.inf)
         nodes, closed, tolerance = [self.root], np.inf, 0.0
         for _ in range(NODES):
             if not nodes or nodes[0].bound >= least - tolerance:
@@ -97,7 +97,7 @@ class _Product:
         if (there := self.master.visit(np.append(rounded[self.columns], z[len(self.columns) :]))) is None:
             return np.inf
         self.plans.append(there[self.columns])
-        self.values.append(self.master.objective(there) - prices @ self.plans[-1])
+        self.values.append(self.master.objective(there) - float(prices @ self.plans[-1]))
         return self.master.objective(there)
 
 
@@ -140,15 +140,16 @@ class ProductSearch:
             mixing = with_penalties(self._mixing().relaxed(), np.arange(rows), self.penalty, self.penalty)
             answer = Highs(replace(mixing, cost=mixing.cost / self.unit)).solve()
             clock.check()
-            if answer.duals is None:
+            if answer.z is None or answer.duals is None:
                 raise GaveUp("the products' plans could not be mixed")
-            value, duals = answer.bound * self.unit, np.split(answer.duals[rows:] * self.unit, ends[:-1])
+            value, prices = answer.bound * self.unit, answer.duals * self.unit
+            duals = np.split(prices[rows:], ends[:-1])
             gain = sum(max(own[-1] - product.search(own[:-1]), 0) for product, own in zip(self.products, duals))
             self.bound, size = max(self.bound, value - gain + mixing.offset), np.abs(mixing.cost) @ np.abs(answer.z)
             self.step()
             if value + mixing.offset - self.bound <= 2 * GAP * size:
                 break
-        return self._chosen(answer.duals * self.unit, REACH * size)
+        return self._chosen(prices, REACH * float(size))
 
     def _mixing(self) -> Instance:
         """Each product's columns equal a mix of its plans, whose shares sum to 1."""

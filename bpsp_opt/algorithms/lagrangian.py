@@ -204,9 +204,9 @@ def _options(
         found.append(((2 * owner + switch) + 1j * np.where(is_possible, quantity, 0))[is_possible])
     options = np.unique(np.concatenate(found))  # complex numbers sort by real part first
     line, quantity = options.real.astype(int), options.imag.copy()
-    product, switch = np.divmod(line, 2)
+    product, is_on = np.divmod(line, 2)
     is_first, is_last = np.diff(line, prepend=-1) > 0, np.diff(line, append=2 * count) > 0
-    is_far = (is_first & np.isinf(orders.lowest[switch, product])) | (
-        is_last & np.isinf(orders.highest[switch, product])
+    is_far = (is_first & np.isinf(orders.lowest[is_on, product])) | (
+        is_last & np.isinf(orders.highest[is_on, product])
     )
-    return product, 1.0 * switch, quantity, is_far
+    return product, 1.0 * is_on, quantity, is_far

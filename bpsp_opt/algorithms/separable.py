@@ -142,7 +142,7 @@ def _by_prices(
         usages = Usages(costs[-1], np.where(row < 0, -1, len(shared) + row))
     answer = Lagrangian(objectives, orders, matrix, costs[: len(objectives)], usages).solve(effort)
     if answer is None or answer.z is None or answer.duals is None:
-        return answer and Solution(answer.ending)
+        return None if answer is None else Solution(answer.ending)
     x, duals = answer.z[: program.form.decisions], np.full(len(of_row), np.nan)
     at, duals[shared] = matrix @ answer.z, answer.duals[: len(shared)]
     parts = [np.append(own.cost * answer.z, cost.at(np.arange(len(at)), at)) for own, cost in zip(objectives, costs)]

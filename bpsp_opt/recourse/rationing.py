@@ -66,11 +66,12 @@ class PricedBlock:
 
     def respond(self, x: Floats, prices: Floats) -> Response | None:
         """None if some scenario has no feasible recourse."""
-        priced, bases = self._kept.pop(prices.tobytes(), None) or (self._at(prices), self._nearest(prices))
+        key = prices.tobytes()
+        priced, bases = self._kept.pop(key) if key in self._kept else (self._at(prices), self._nearest(prices))
         features, terms = self._features, self._terms
         y = np.zeros((features.shape[1], len(self.block.cost)))
         values, duals = priced.solve(x, features, bases if self._most_kept else None, y)
-        self._kept[prices.tobytes()] = priced, bases
+        self._kept[key] = priced, bases
         if len(self._kept) > self._most_kept:
             del self._kept[next(iter(self._kept))]
         if (values == np.inf).any():
@@ -145,7 +146,7 @@ class Rationing:
             if any(np.array_equal(prices, each.prices) for each in own) or (new := block.respond(x, prices)) is None:
                 continue
             own.append(new)
-            *earlier, last = (self.weights @ (each.costs + each.usage @ prices) for each in own)
+            *earlier, last = (float(self.weights @ (each.costs + each.usage @ prices)) for each in own)
             gain += max(min(earlier) - last, 0.0)
         return gain
 

@@ -58,7 +58,8 @@ class Service:
             signs[means] = as_written(relaxed.form, relaxed.means)
         if relaxed.ties_scenarios and np.isfinite(losses).all():
             losses, left[ties], right[ties] = (
- self._apart(x, average, losses) or self._by_prices(x, average) or self._jointly(x, average))
+                self._apart(x, average, losses) or self._by_prices(x, average) or self._jointly(x, average)
+            )
             signs[ties] = as_written(self._tied[0].original, self._tied[1])
         shares, extra = self.shares(x, average)
         levels = np.array([event.level for event in relaxed.events])
@@ -97,7 +98,9 @@ class Service:
         shares = np.zeros(len(self._is_direct))
         if self._is_direct.any():
             shares[self._is_direct] = self._holding(x, average.sample.features) @ average.weights
-        shares[~self._is_direct] = [np.isfinite(own.losses(x, average.sample)) @ average.weights for own in self._costless]
+        shares[~self._is_direct] = [
+            np.isfinite(own.losses(x, average.sample)) @ average.weights for own in self._costless
+        ]
         return shares
 
     @cached_property

@@ -57,11 +57,14 @@ def test_whole_orders(seed):
     assert (result.algorithm, result.value) == ("separable", pytest.approx(by_hand.value, rel=1e-6))
 
 
-def test_recourse_that_can_buy_service_needs_the_extensive_form():
+def test_recourse_that_can_buy_service_is_priced():
     problem, scenarios, by_hand = categories(1, 6, 2, rush=6)
-    result = bp.solve(problem, scenarios)
-    assert (result.algorithm, result.value) == ("extensive", pytest.approx(by_hand.value, rel=1e-6))
-    assert result.trace["reason"].str.contains("dearer recourse").any()
+    assert bp.solve(problem, scenarios).trace["reason"].str.contains("dearer recourse").any()
+    for algorithm in ("benders", "extensive"):
+        result = bp.solve(problem, scenarios, algorithm=algorithm)
+        assert (result.status, result.value) == ("optimal", pytest.approx(by_hand.value, rel=1e-6))
+        prices = result.duals[problem.relax[0].constraint]
+        assert prices == pytest.approx(by_hand.constraints[0].dual_value, rel=1e-3)
 
 
 def test_a_price_has_pyomos_sign():

@@ -89,6 +89,7 @@ class Sampler:
     def for_one_solve(self, tol: float) -> int:
         """For a program that is too dear to solve on growing samples. Regret falls as one over the size."""
         seconds, least, most = ONE_SOLVE
+        seconds /= TUNING_SOLVES if self.job.levels is not None and self.job.levels.is_dear else 1
         least = max(self.to_solve(*SMALL_SOLVE), power_of_two(2 * FEWEST_FAILURES / self._rarest_failure, least, most))
         return min(
             power_of_two(self.to_solve(seconds, least, most) * max(TOL / tol, 1), 1, MOST), self.cap(FEWEST_TIED)
