@@ -40,7 +40,9 @@ def order_up_to(problem, sales, origins, rate, safety, threshold):
         if week >= origins[0]:
             target = np.nan_to_num(periods * level + safety * np.sqrt(periods * variance))
             need, cover = target - stock.position - threshold * items.pack, stock.position / np.maximum(target, 1e-9)
-            stock, period = stock.after(within_limits(items, problem.budget, need, 0, cover), np.nan_to_num(sales[week]))
+            stock, period = stock.after(
+                within_limits(items, problem.budget, need, 0, cover), np.nan_to_num(sales[week])
+            )
             costs.append(period.cost.sum())
         level = np.where(np.isnan(level), sales[week], level)
         miss = np.nan_to_num(sales[week] - level)

@@ -166,7 +166,9 @@ class Dense:
             low, high = np.append(low, sides[0]), np.append(high, sides[1])
         if risk:  # a threshold, and each loss's excess over it
             n = len(each)
-            losses = sparse.hstack([np.array([d["cost"][:k] for d in each]), sparse.block_diag([d["cost"][None, k:] for d in each])])
+            losses = sparse.hstack(
+                [np.array([d["cost"][:k] for d in each]), sparse.block_diag([d["cost"][None, k:] for d in each])]
+            )
             matrix = sparse.block_array([[matrix, None], [-losses, np.column_stack([np.ones(n), np.eye(n)])]])
             low, high = np.append(low, np.zeros(n)), np.append(high, np.full(n, np.inf))
             cost = np.append((1 - risk.weight) * cost, risk.weight * np.append(1, weights / (1 - risk.level)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import MAX_ROUNDS, Descent
-from bpsp_opt.algorithms.benders_products import ProductSearch
+from bpsp_opt.algorithms.benders_products import GAP, ProductSearch
 from bpsp_opt.algorithms.branching import WHOLE, Node
 from bpsp_opt.algorithms.contract import FEW_INTEGERS, GaveUp
 from bpsp_opt.algorithms.products import Products
@@ -23,6 +23,7 @@ from bpsp_opt.program.samples import Average
 SETTLING = 300  # times the gap will do on a sample, whose own error is as large: 0.3% by default
 ROUGH, FINE = 3e-3, 1e-3  # the relative gaps to which a candidate is first refined, and the relaxation is solved
 DIVES, DIVE_VISITS, DIVE_STEPS = 8, 4, 4  # the last is for each integer
+BRIEF_DIVES, BRIEF_GAP = 2, 10  # the last is a multiple of the products' usual gap
 SHUFFLE = 0.5  # the spread of the random factors that make one dive's order differ from another's
 WEAK = 0.01  # the gap after diving from which products are planned apart
 REWEIGHTINGS = 3  # of a risk measure, for each of which the products are planned
@@ -64,13 +65,15 @@ class IntegerSearch:
         master.insist()
         if is_whole:
             self._consider(start)
-        for dive in range(DIVES):
+        for dive in range(BRIEF_DIVES if self.effort.is_brief else DIVES):
             # A dive is cheap, so it is worth a smaller gain than a solver's search is. It is no use far from the bound.
             if self._is_within(self.gap / 3) or (dive > 1 and self.best is not None and not self._is_within(WEAK)):
                 break
             self._dive(np.random.default_rng(dive).lognormal(0, SHUFFLE, len(self.integers)))
         is_weak = len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK)
         if is_weak and self.products is not None and self._plan_apart(self.products) and self.settles:
+            return "stopped"
+        if self.effort.is_brief and self._is_within(WEAK):
             return "stopped"
         return "converged" if self._is_within(self.gap) else self._branch()
 
@@ -105,15 +108,15 @@ class IntegerSearch:
 
     def _plan_apart(self, products: Products) -> bool:
         """False if that gives no decision."""
-        master, mixed = self.master, None
-        for count in range(1, REWEIGHTINGS + 1 if master.is_for_risk else 2):
+        master, mixed, gap = self.master, None, GAP * (BRIEF_GAP if self.effort.is_brief else 1)
+        for count in range(1, REWEIGHTINGS + 1 if master.is_for_risk and not self.effort.is_brief else 2):
             if (average := self._minorant()) is None:
                 return False
             if mixed is not None:
                 average = replace(average, weights=mixed.weights + (average.weights - mixed.weights) / count)
             mixed, search = (
                 average,
-                ProductSearch(products, average.only(np.flatnonzero(average.weights)), self.descent.step),
+                ProductSearch(products, average.only(np.flatnonzero(average.weights)), gap, self.descent.step),
             )
             try:
                 plan = search.run()

@@ -28,7 +28,7 @@ from bpsp_opt.reformulate.elastic import with_penalties
 from bpsp_opt.reformulate.units import cost_unit
 
 MOST_INTEGERS = 30  # of one product
-GAP = 2e-3  # of the bound, and of each product's search. Mixing plans loses more than this anyway
+GAP = 5e-4  # of the bound, and of each product's search. Mixing plans loses more than this anyway
 ROUNDS, NODES = 20, 2000  # of prices, and of one product's search at each
 CLUSTERS = 4
 PENALTY = 100  # for missing a shared row while there are few plans, in multiples of the dearest cost
@@ -46,8 +46,8 @@ def plannable_apart(program: Program) -> Products | None:
 class _Product:
     """`plans` are whole values of its shared columns, and `values` their true costs."""
 
-    def __init__(self, program: Program, average: Average) -> None:
-        self.master = MeanMaster(SampledProgram(program, [average]), GAP, WarmStart(), CLUSTERS)
+    def __init__(self, program: Program, average: Average, gap: float) -> None:
+        self.master = MeanMaster(SampledProgram(program, [average]), gap, WarmStart(), CLUSTERS)
         self.columns = np.arange(len(program.structure.shared_columns))
         self.costs = self.master.instance.cost[self.columns]
         self.integers = np.flatnonzero(self.master.instance.integer)
@@ -80,7 +80,7 @@ class _Product:
                 self.pseudocosts.learn(*node.branch[:2], (answer.bound - node.bound) / node.branch[2])
             # Until there is a plan, some estimates may be held at zero, and bound nothing.
             node = Node(-np.inf if is_first else answer.bound, node.lower, node.upper)
-            tolerance = master.tolerance(answer.z, GAP)
+            tolerance = master.tolerance(answer.z, master.gap)
             distances = np.array([whole - np.floor(whole), np.ceil(whole) - whole])
             if node.bound >= least - tolerance:
                 closed = min(closed, node.bound)
@@ -104,12 +104,12 @@ class _Product:
 class ProductSearch:
     """`bound` is the best so far, and is infinite if the program is infeasible."""
 
-    def __init__(self, products: Products, average: Average, step: Callable[[], None]) -> None:
-        structure, self.step = products.program.structure, step
+    def __init__(self, products: Products, average: Average, gap: float, step: Callable[[], None]) -> None:
+        structure, self.gap, self.step = products.program.structure, gap, step
         owner = products.of_column[structure.shared_columns]
         self.columns = [np.flatnonzero(owner == product) for product in range(len(products))]
         self.products = [
-            _Product(products.program_of(product), replace(average, constant=0.0)) for product in range(len(products))
+            _Product(products.program_of(product), replace(average, constant=0.0), gap) for product in range(len(products))
         ]
         # A product's own rows, bounds and costs are in its plans.
         [whole] = first_stages(structure, [average])
@@ -147,7 +147,7 @@ class ProductSearch:
             gain = sum(max(own[-1] - product.search(own[:-1]), 0) for product, own in zip(self.products, duals))
             self.bound, size = max(self.bound, value - gain + mixing.offset), np.abs(mixing.cost) @ np.abs(answer.z)
             self.step()
-            if value + mixing.offset - self.bound <= 2 * GAP * size:
+            if value + mixing.offset - self.bound <= 2 * self.gap * size:
                 break
         return self._chosen(prices, REACH * float(size))
 
@@ -170,7 +170,7 @@ class ProductSearch:
         for most in (reach, np.inf):
             is_out = (losing > most) & (np.arange(len(losing)) >= first)
             few = replace(mixing.fixing(is_out, 0 * losing), cost=mixing.cost / self.unit)
-            answer = Highs(few, mip_rel_gap=GAP, mip_max_nodes=CHOOSING_NODES, **QUICK_SEARCH).solve()
+            answer = Highs(few, mip_rel_gap=self.gap, mip_max_nodes=CHOOSING_NODES, **QUICK_SEARCH).solve()
             if answer.z is not None:
                 return few.rounded(answer.z)[:first]
         return None

@@ -17,7 +17,7 @@ from bpsp_opt.algorithms.branching import WHOLE, Node, Pseudocosts
 from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort, Ending
 
-SAMPLED_GAP = 50  # times the effort's gap will do where the scenarios are only a sample
+SAMPLED_GAP, BRIEF_GAP = 50, 500  # times the effort's gap will do on a sample, and on one of many
 # The work after which the search stops. More than this shows a relaxation that is too weak for it.
 MAX_NODES, MAX_TRUE_VALUES = 30_000, 60
 
@@ -27,7 +27,7 @@ class Tree:
 
     def __init__(self, descent: Descent, effort: Effort, true_value: Callable[[Floats], float] | None) -> None:
         self.descent, self.master = descent, descent.master
-        self.gap, self.true_value = effort.gap * (1 if effort.proves else SAMPLED_GAP), true_value
+        self.gap, self.true_value = effort.gap * (1 if effort.proves else BRIEF_GAP if effort.is_brief else SAMPLED_GAP), true_value
         self.ending_within_gap: Ending = "converged" if effort.proves else "stopped"
         self.decisions = np.arange(self.master.decisions)
         self.pseudocosts = Pseudocosts(len(self.decisions))

@@ -206,7 +206,5 @@ def _options(
     line, quantity = options.real.astype(int), options.imag.copy()
     product, is_on = np.divmod(line, 2)
     is_first, is_last = np.diff(line, prepend=-1) > 0, np.diff(line, append=2 * count) > 0
-    is_far = (is_first & np.isinf(orders.lowest[is_on, product])) | (
-        is_last & np.isinf(orders.highest[is_on, product])
-    )
+    is_far = (is_first & np.isinf(orders.lowest[is_on, product])) | (is_last & np.isinf(orders.highest[is_on, product]))
     return product, 1.0 * is_on, quantity, is_far

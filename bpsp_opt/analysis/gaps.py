@@ -5,6 +5,7 @@ The theory bounds these gaps by constants that cannot be computed. They are meas
 
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +43,9 @@ class Gap(Reported):
     def __init__(self, result: Result, posterior: Posterior, level: float, seed: int) -> None:
         self.level, self._result = level, result
         self._job = copy(result.job)
+        if self._job.is_hard:
+            self._job.planner = copy(self._job.planner)
+            self._job.planner.effort = replace(self._job.planner.effort, is_brief=True)
         self._sampler = Sampler(self._job, posterior, seed)
 
     def complete(self) -> None:

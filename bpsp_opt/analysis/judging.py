@@ -57,12 +57,12 @@ class Judge:
         self.job, self.source = job, source
         self.sampler = None if isinstance(source, Scenarios) else Sampler(job, source, seed)
 
-    def batches(self, n_scenarios: int | None = None) -> Iterable[Batch]:
+    def batches(self, n_scenarios: int | None = None, shared_by: int = 1) -> Iterable[Batch]:
         if self.sampler is None:
             assert isinstance(self.source, Scenarios)
             return [self.job.batch(self.source)]
         if n_scenarios is None:
-            return self.sampler.fresh(self.sampler.to_evaluate(SECONDS, FEWEST_FRESH, MOST))
+            return self.sampler.fresh(self.sampler.to_evaluate(SECONDS / shared_by, FEWEST_FRESH, MOST))
         return self.sampler.fresh(whole_number("n_scenarios", n_scenarios, 2 * REPLICATES, MAX_SCENARIOS))
 
     def assess(self, x: Floats, batches: Iterable[Batch]) -> Assessment:

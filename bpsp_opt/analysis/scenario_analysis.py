@@ -1,7 +1,8 @@
 """Decisions side by side, and sweeps; all on common scenarios."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,11 @@ from bpsp_opt.arrays import quietly
 from bpsp_opt.errors import Error, InfeasibleError, ModelError, check_type
 from bpsp_opt.inference.beliefs import Particles
 from bpsp_opt.inference.posterior import Posterior
-from bpsp_opt.methods.job import Job, Source, check_arguments
+from bpsp_opt.methods.calibration.calibrate import calibrate
+from bpsp_opt.methods.calibration.minmax import LCVB
+from bpsp_opt.methods.sampling import sizes
+from bpsp_opt.methods.sampling.sampler import Sampler
+from bpsp_opt.methods.job import TOL, Job, Source, check_arguments
 from bpsp_opt.methods.result import Result
 from bpsp_opt.methods.sampling.assessment import Assessment
 from bpsp_opt.methods.solve import decide
@@ -25,6 +30,7 @@ from bpsp_opt.tables import entry_names
 
 SECONDS, FEWEST, MOST = 0.5, 64, 16384  # scenarios that stand for a posterior in one solve
 MEAN_DRAWS = 512  # from which the latents' means are taken
+ROUGH_TOL = 0.1  # a search on given scenarios aims at a thousandth of this
 SOLVING_SHARE = 0.75  # of the time left, for the decisions that `compare` makes itself
 
 
@@ -47,20 +53,45 @@ def plug_in(posterior: Posterior) -> Posterior:
     return posterior.holding(Particles(means, np.ones(1)), "plug-in")
 
 
-def _usual_decisions(problem: Problem, source: Source, judge: Judge, seed: int) -> dict[str, Result]:
+class _Variational:
+    """LCVB starts from the NVB decision, so one solve serves both."""
+
+    def __init__(self, problem: Problem, source: Posterior, seed: int) -> None:
+        self.problem, self.source, self.seed = problem, source, seed
+
+    @cached_property
+    def _start(self) -> tuple[Sampler, sizes.Outcome]:
+        sampler = Sampler(Job(self.problem, self.source), self.source, self.seed)
+        return sampler, sizes.on_posterior(sampler, None, TOL)
+
+    def nvb(self) -> dict[str, Any]:
+        sampler, outcome = self._start
+        return sampler.job.reading.decision(outcome.x)
+
+    def lcvb(self) -> dict[str, Any]:
+        sampler, outcome = self._start
+        return sampler.job.reading.decision(calibrate(sampler, LCVB(), outcome, None, TOL)[0].x)
+
+
+def _usual_decisions(problem: Problem, source: Source, judge: Judge, seed: int) -> dict[str, Any]:
     """Those that the program admits and time allows: the mean-value decision, say, may be infeasible."""
-    sources: dict[str, tuple[Source, str]] = {"stochastic": (source, "auto")}
+    solve = partial(decide, problem, seed=seed)
+    solves: dict[str, Callable[[], Any]] = {"stochastic": partial(solve, source)}
     if isinstance(source, Posterior) and source.optimum:
-        sources = {method: (source, method) for method in ("bayes", "nvb", "lcvb")}
+        variational = _Variational(problem, source, seed)
+        solves = {"bayes": partial(solve, source, "bayes"), "nvb": variational.nvb}
+        solves |= {"lcvb": variational.lcvb} if problem.risk is None else {}
     if isinstance(judge.source, Posterior) and judge.source.belief.width:
-        sources["plug-in"] = plug_in(judge.source), "auto"
+        solves["plug-in"] = partial(solve, plug_in(judge.source))
     with clock.overtime(1 - SOLVING_SHARE):
-        sources["mean value"] = at_the_mean(solving_scenarios(judge)), "auto"
-    decisions: dict[str, Result] = {}
-    for done, (name, (own, method)) in enumerate(sources.items()):
+        # A hard program's last digits would take longer for one scenario than a whole sample does.
+        tol = ROUGH_TOL if judge.job.is_hard else TOL
+        solves["mean value"] = partial(solve, at_the_mean(solving_scenarios(judge)), tol=tol)
+    decisions: dict[str, Any] = {}
+    for done, (name, own) in enumerate(solves.items()):
         try:
-            with clock.portion(len(sources) - done):
-                decisions[name] = decide(problem, own, method, seed=seed)
+            with clock.portion(len(solves) - done):
+                decisions[name] = own()
         except Error as error:
             if not (done or isinstance(error, clock.OutOfTime)):
                 raise
@@ -105,7 +136,8 @@ def compare(
         if not isinstance(decisions, Mapping) or not decisions:
             raise ModelError("`decisions` must be a dict from names to results or decisions.")
         with clock.share(1 / len(decisions)):  # which sizes the sample
-            batches = judge.batches()
+            # Paired differences need fewer scenarios than values do, so a hard program's decisions share one budget.
+            batches = judge.batches(shared_by=len(decisions) if job.is_hard else 1)
         with clock.overtime():
             vectors = {name: checked_decision(job, decision) for name, decision in decisions.items()}
             batches = list(batches)

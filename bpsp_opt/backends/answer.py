@@ -17,6 +17,7 @@ class Effort:
     gap: float = 1e-6  # the relative gap to aim for, where a search can stop early
     proves: bool = True  # false where the scenarios are only a sample, and a long proof would mean little
     needs_every_column: bool = True  # false where only the objective's value is wanted
+    is_brief: bool = False  # true for one of many solves of a hard program, whose errors average out
 
 
 @dataclass(frozen=True)

@@ -214,7 +214,7 @@ class Job:
             return self._unless_impossible(solve(self.limits), batch)
         levels, effort = self.levels or Levels(self.service, [batch.average]), self.planner.effort
         # A stand-in that is tuned only roughly is not worth solving finely.
-        self.planner.effort = Effort(effort.gap * ROUGH_TUNING, proves=False) if levels.is_dear else effort
+        self.planner.effort = replace(effort, gap=effort.gap * ROUGH_TUNING, proves=False) if levels.is_dear else effort
         try:
             found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
         finally:

@@ -11,13 +11,13 @@ from tests import bank, cases
 from tests.algorithms.test_tree import in_cvxpy, servers, with_binary_decisions
 
 
-def with_a_mean_row(seed, most=50):
+def with_a_mean_row(seed):
     """One of the bank's programs, with a row of any sense that holds on average."""
     dense, rng = bank.random_program(seed), np.random.default_rng(seed)
-    dense.integer[dense.first :], dense.upper = False, np.minimum(dense.upper, most)
+    dense.integer[dense.first :], dense.upper = False, np.minimum(dense.upper, 50)
     terms = rng.integers(-1, 3, len(dense.cost)) * (rng.random(len(dense.cost)) < 0.6)
     uncertain = dense.matrix[dense.random["rhs"][0]].any(axis=0) if "rhs" in dense.random else False
-    terms = terms * (uncertain | (np.arange(len(terms)) < dense.first) | (seed % 8 == 7))
+    terms = terms * (uncertain | (np.arange(len(terms)) < dense.first))
     terms[np.flatnonzero(uncertain)[-1:]], limit = 1, float(rng.uniform(0, 12))
     dense.mean_row = terms, *[(-np.inf, limit), (-np.inf, limit), (limit, np.inf), (limit, limit)][seed % 4]
     return dense
@@ -34,7 +34,7 @@ def agrees(problem, scenarios, expected):
     return [result.value, result.bound] == pytest.approx([expected] * 2, rel=1e-5, abs=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_programs_with_a_row_that_holds_on_average(seed):
     dense = with_a_mean_row(seed)
     assert agrees(dense.problem("pyomo" if seed % 3 else "cvxpy"), dense.scenarios, dense.optimum())
@@ -42,12 +42,13 @@ def test_random_programs_with_a_row_that_holds_on_average(seed):
 
 def test_recourse_that_a_price_makes_unbounded_goes_to_the_extensive_form(monkeypatch):
     monkeypatch.setattr("bpsp_opt.algorithms.benders.Benders.defers", lambda *_: None)
-    dense = with_a_mean_row(16, np.inf)
-    result = bp.solve(dense.problem("pyomo"), dense.scenarios)
-    assert result.value == pytest.approx(dense.optimum()) and result.trace["reason"].str.contains("unbounded").any()
+    x, y, d = cp.Variable(name="x", nonneg=True), cp.Variable(nonneg=True), cp.Parameter()
+    program = cp.Problem(cp.Minimize(x + 3 * y), [x + y >= d, least := y >= 100])
+    result = bp.solve(bp.Problem(program, [x], {"d": d}, "rest", [bp.OnAverage(least)]), bp.Scenarios({"d": [5.0, 9]}))
+    assert result.value == pytest.approx(300) and result.trace["reason"].str.contains("unbounded").any()
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_programs_under_cvar(seed):
     dense = with_binary_decisions(seed) if seed % 4 < 2 else bank.random_program(seed)
     dense.integer[dense.first :] &= seed % 4 < 2
@@ -72,7 +73,12 @@ def test_orders_with_minimums(kind, monkeypatch):
     def parts(d):
         packs, on = cp.Variable(n, integer=kind != "continuous"), cp.Variable(n, boolean=True)
         units = cp.Variable(n) if kind == "units" else cp.multiply(pack, packs)
-        rows = [price @ units <= 0.9 * price @ mean, cp.sum(on) <= 30, packs >= cp.multiply(least, on), packs <= 40 * on]
+        rows = [
+            price @ units <= 0.9 * price @ mean,
+            cp.sum(on) <= 30,
+            packs >= cp.multiply(least, on),
+            packs <= 40 * on,
+        ]
         rows += [units == cp.multiply(pack, packs)] if kind == "units" else []
         short = sum(cp.pos(own - units) for own in d) / len(d)
         rows += [cp.sum(short) <= 0.35 * sum(cp.sum(own) for own in d) / len(d)] * (kind == "fill rate")

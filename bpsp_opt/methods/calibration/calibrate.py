@@ -63,8 +63,10 @@ def _check_losses_are_independent(sampler: Sampler, method: LCVB | RSVB, nvb: si
 
 
 def _bayes_decision(sampler: Sampler, nvb: sizes.Outcome) -> Verified | None:
-    """With integers the linearised step can stop early, so this is scored too, where refining is cheap."""
+    """With integers the linearised step can stop early, so this is scored too, where that is cheap."""
     job, posterior = sampler.job, sampler.posterior
+    if job.is_hard:
+        return None
     if job.reading.form.integer.any() and posterior.optimum and affords_full_rank(posterior.optimum.bound.density):
         with suppress(Error), clock.share(BAYES_SHARE):
             batch = Sampler(job, posterior.refine(sampler.seed), sampler.seed).for_solving(len(nvb.batch))
