@@ -87,7 +87,10 @@ def facility(variant=0):
         program = m = pyo.ConcreteModel()
         m.open = opened = pyo.Var(range(sites), within=pyo.Binary)
         m.d = d = pyo.Param(range(customers), mutable=True, initialize=0)
-        m.ship, m.unmet = pyo.Var(range(sites), range(customers), bounds=(0, None)), pyo.Var(d, bounds=(0, None))
+        m.ship, m.unmet = (
+            pyo.Var(range(sites), range(customers), bounds=(0, None)),
+            pyo.Var(d.index_set(), bounds=(0, None)),
+        )
         m.served = pyo.Constraint(range(customers), rule=lambda m, j: sum(m.ship[:, j]) + m.unmet[j] >= d[j])
         m.room = pyo.Constraint(range(sites), rule=lambda m, i: sum(m.ship[i, :]) <= size[i] * opened[i])
         later = sum(distance[k] * m.ship[k] for k in m.ship) + 30 * pyo.sum_product(m.unmet)

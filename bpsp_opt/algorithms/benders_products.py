@@ -109,7 +109,8 @@ class ProductSearch:
         owner = products.of_column[structure.shared_columns]
         self.columns = [np.flatnonzero(owner == product) for product in range(len(products))]
         self.products = [
-            _Product(products.program_of(product), replace(average, constant=0.0), gap) for product in range(len(products))
+            _Product(products.program_of(product), replace(average, constant=0.0), gap)
+            for product in range(len(products))
         ]
         # A product's own rows, bounds and costs are in its plans.
         [whole] = first_stages(structure, [average])

@@ -27,7 +27,10 @@ class Tree:
 
     def __init__(self, descent: Descent, effort: Effort, true_value: Callable[[Floats], float] | None) -> None:
         self.descent, self.master = descent, descent.master
-        self.gap, self.true_value = effort.gap * (1 if effort.proves else BRIEF_GAP if effort.is_brief else SAMPLED_GAP), true_value
+        self.gap, self.true_value = (
+            effort.gap * (1 if effort.proves else BRIEF_GAP if effort.is_brief else SAMPLED_GAP),
+            true_value,
+        )
         self.ending_within_gap: Ending = "converged" if effort.proves else "stopped"
         self.decisions = np.arange(self.master.decisions)
         self.pseudocosts = Pseudocosts(len(self.decisions))

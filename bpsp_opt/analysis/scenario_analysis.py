@@ -16,11 +16,10 @@ from bpsp_opt.inference.beliefs import Particles
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.calibration.calibrate import calibrate
 from bpsp_opt.methods.calibration.minmax import LCVB
-from bpsp_opt.methods.sampling import sizes
-from bpsp_opt.methods.sampling.sampler import Sampler
 from bpsp_opt.methods.job import TOL, Job, Source, check_arguments
-from bpsp_opt.methods.result import Result
+from bpsp_opt.methods.sampling import sizes
 from bpsp_opt.methods.sampling.assessment import Assessment
+from bpsp_opt.methods.sampling.sampler import Sampler
 from bpsp_opt.methods.solve import decide
 from bpsp_opt.program.problem import Problem, language_of
 from bpsp_opt.program.relaxations import Chance

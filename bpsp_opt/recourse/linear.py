@@ -1,5 +1,6 @@
 """A general block of linear recourse: its value and duals in every scenario, for one decision."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Sparse, chunks
 from bpsp_opt.backends.highs import Highs
 from bpsp_opt.cores import on_all_cores
+from bpsp_opt.program.entries import Entries
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import Instance, row_bounds
 from bpsp_opt.recourse.simplex import Bases, BatchSimplex
@@ -84,6 +86,12 @@ class LinearRecourse:
         """The same rows with slack either way: its value is the least total violation."""
         return LinearRecourse(least_violation(self.form), self.columns)
 
+    def with_costs(self, cost: Entries) -> "LinearRecourse":
+        """The same block with other costs for its recourse. Its `form` keeps the old ones."""
+        other = copy(self)
+        other.cost, other.is_batched = cost, self.is_batched and not cost.slopes.nnz
+        return other
+
     def solve(
         self, x: Floats, features: Floats, kept: KeptBases | None = None, columns: Floats | None = None
     ) -> tuple[Floats, Floats]:
@@ -126,7 +134,9 @@ class LinearRecourse:
         instance = Instance(
             costs[:, 0] / unit, form.lower[later], form.upper[later], form.integer[later], matrix, form.sense, rhs
         )
-        return instance.with_columns(int(not len(self.cost)), 0, 0), unit  # HiGHS skips a model with no columns
+        return instance if len(self.cost) else instance.with_columns(
+            1, 0, 0
+        ), unit  # HiGHS skips a model with no columns
 
     def _batch(self, solves: _Solves) -> _Batch | None:
         """Started from the basis of the average scenario or, if that is infeasible, of one that cannot be."""

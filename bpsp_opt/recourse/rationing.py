@@ -13,7 +13,7 @@ from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints
 from bpsp_opt.backends.highs import Highs
 from bpsp_opt.errors import SolverError
-from bpsp_opt.program.entries import Entries, numbering
+from bpsp_opt.program.entries import numbering
 from bpsp_opt.program.form import EQUAL
 from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.samples import Average
@@ -87,10 +87,7 @@ class PricedBlock:
         return KeptBases() if nearest is None else self._kept[nearest][1].for_other_costs()
 
     def _at(self, prices: Floats) -> LinearRecourse:
-        form = self.block.form
-        charges = self._by_term.times(-prices, len(self.block.cost))
-        cost = Entries.joined(form.cost[np.arange(form.decisions)], self.block.cost - charges)
-        return LinearRecourse(replace(form, cost=cost), self.block.columns)
+        return self.block.with_costs(self.block.cost - self._by_term.times(-prices, len(self.block.cost)))
 
 
 class Rationing:
