@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bpsp_opt.algorithms.contract import SampledProgram, WarmStart
+from bpsp_opt.algorithms.contract import FEW_INTEGERS, SampledProgram, WarmStart
 from bpsp_opt.algorithms.planner import Planner
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.arrays import Floats, Ints, group_codes
@@ -34,7 +34,7 @@ TOL = 1e-3
 # Searches aim at this share of `tol`. Given scenarios have an exact answer, but a sample's has an error anyway.
 GIVEN_GAP, SAMPLED_GAP = 1e-3, 1e-2
 TYPICAL_SCENARIOS = 16  # drawn to choose the units
-HARD_BINARIES = 10
+ROUGH_TUNING = 2  # times the usual gap
 
 
 @dataclass(frozen=True)
@@ -134,10 +134,10 @@ class Job:
 
     @property
     def is_hard(self) -> bool:
-        """Whether one solve takes seconds however few its scenarios: many binaries, and recourse that ties them."""
+        """Whether one solve takes seconds however few its scenarios: many integers, and recourse that ties them."""
         form = self.program.form
         is_general = self.planner.for_large_samples(SampledProgram(self.program)).name not in ("averaged", "separable")
-        return is_general and bool(form.binary[: form.decisions].sum() > HARD_BINARIES)
+        return is_general and bool(form.integer[: form.decisions].sum() > FEW_INTEGERS)
 
     def needs_tied_solves(self) -> bool:
         """Whether the relaxed rows put all scenarios into one extensive form."""
@@ -192,8 +192,9 @@ class Job:
     def value(self, x: Floats, batch: Batch) -> float:
         return self.measured(self.outcome(x, batch)[0], batch.weights, batch.groups)
 
-    def sampled(self, batch: Batch, limits: Limits, guards: Sequence[Sample] = ()) -> SampledProgram:
-        average = batch.average.with_guards(list(guards))
+    def sampled(self, batch: Batch, limits: Limits, guarded: Average | None = None) -> SampledProgram:
+        """`guarded` is the batch's average with its guards, if it has any."""
+        average = guarded or batch.average
         if self.risk is None:
             return limits.sampled([average])
         groups = None if batch.groups is None else np.pad(batch.groups, (0, len(average.sample) - len(batch)))
@@ -201,15 +202,23 @@ class Job:
 
     def decide(self, batch: Batch, start: Floats | None = None, guards: Sequence[Sample] = ()) -> Verified:
         """The best decision on a batch, which is also feasible in the `guards`. Out of time, there may be none."""
+        average = batch.average.with_guards(list(guards))
 
         def solve(limits: Limits) -> Verified:
-            return self._in_own_terms(self._solve(self.sampled(batch, limits, guards), [batch], start), limits)
+            nonlocal start
+            found = self._in_own_terms(self._solve(self.sampled(batch, limits, average), [batch], start), limits)
+            start = start if found.x is None else found.x
+            return found
 
         if not self.relaxed:
             return self._unless_impossible(solve(self.limits), batch)
-        levels = self.levels or Levels(self.service, [batch.average])
-        average = batch.average.with_guards(list(guards))
-        found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
+        levels, effort = self.levels or Levels(self.service, [batch.average]), self.planner.effort
+        # A stand-in that is tuned only roughly is not worth solving finely.
+        self.planner.effort = replace(effort, gap=effort.gap * ROUGH_TUNING, proves=False) if levels.is_dear else effort
+        try:
+            found, self.limits = levels.solve(average, solve, lambda x: self.value(x, batch))
+        finally:
+            self.planner.effort = effort
         return self._unless_impossible(found, batch)
 
     def minimise(

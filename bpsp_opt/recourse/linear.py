@@ -1,7 +1,6 @@
 """A general block of linear recourse: its value and duals in every scenario, for one decision."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +11,8 @@ from scipy import sparse
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Sparse, chunks
 from bpsp_opt.backends.highs import Highs
-from bpsp_opt.cores import usable_cores
+from bpsp_opt.cores import on_all_cores
+from bpsp_opt.program.entries import Entries
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import Instance, row_bounds
 from bpsp_opt.recourse.simplex import Bases, BatchSimplex
@@ -40,7 +40,11 @@ class KeptBases:
     """Each scenario's last basis, from one solve of a block on a sample to the next."""
 
     batch: tuple[_Batch, Bases] | None = None
-    single: dict[int, highspy.HighsBasis] = field(default_factory=dict)
+    single: dict[int, highspy.HighsBasis] | None = field(default_factory=dict)
+    offered: Bases | None = None  # from the same block with other costs
+
+    def for_other_costs(self) -> "KeptBases":
+        return KeptBases(single=dict(self.single or {}), offered=self.batch[1] if self.batch else None)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class _Solves:
     rhs: Floats
     values: Floats
     duals: Floats
+    columns: Floats | None  # the recourse itself, where it is wanted
 
 
 class LinearRecourse:
@@ -81,20 +86,28 @@ class LinearRecourse:
         """The same rows with slack either way: its value is the least total violation."""
         return LinearRecourse(least_violation(self.form), self.columns)
 
-    def solve(self, x: Floats, features: Floats, kept: KeptBases | None = None) -> tuple[Floats, Floats]:
-        """Values (infinite where infeasible or unbounded) and duals, with scenarios on axis 0."""
+    def with_costs(self, cost: Entries) -> "LinearRecourse":
+        """The same block with other costs for its recourse. Its `form` keeps the old ones."""
+        other = copy(self)
+        other.cost, other.is_batched = cost, self.is_batched and not cost.slopes.nnz
+        return other
+
+    def solve(
+        self, x: Floats, features: Floats, kept: KeptBases | None = None, columns: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Values (infinite where infeasible or unbounded) and duals, with scenarios on axis 0.
+
+        `columns`, if given, is filled with the best recourse wherever the value is finite.
+        """
         linked = self.technology.times(x[self.linked], len(self.form.rhs))
         rhs = np.ascontiguousarray((self.form.rhs - linked).each(features).T)
-        solves = _Solves(features, rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape))
+        solves = _Solves(features, rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape), columns)
         if self.is_batched:
             self._in_a_batch(solves, kept)
         if (left := np.flatnonzero(np.isnan(solves.values))).size:
             bases = None if kept is None or self.is_batched else kept.single
             lanes = np.array_split(left, LANES if len(left) >= LEAST_PER_LANE * LANES else 1)
-            with ThreadPoolExecutor(min(len(lanes), usable_cores())) as pool:  # HiGHS releases the GIL
-                # Each thread gets a copy of the context, which holds the deadline.
-                for task in [pool.submit(copy_context().run, self._one_by_one, solves, own, bases) for own in lanes]:
-                    task.result()
+            list(on_all_cores(lambda lane: self._one_by_one(solves, lane, bases), lanes))
         return solves.values, solves.duals
 
     def slopes(self, duals: Floats, features: Floats, weights: Sparse) -> Floats:
@@ -104,9 +117,13 @@ class LinearRecourse:
             by_term = weights @ (duals[:, terms.row] * terms.value.at(features).T)
         else:
             by_term = (weights @ duals)[:, terms.row] * terms.value.base
-        places = terms.column, np.arange(len(terms))
-        by_column = sparse.csr_array((np.ones(len(terms)), places), (len(self.linked), len(terms)))
-        return -(by_column @ by_term.T).T
+        return -(self._by_column @ by_term.T).T
+
+    @cached_property
+    def _by_column(self) -> Sparse:
+        """Sums the technology's terms."""
+        count = len(self.technology)
+        return sparse.csr_array((np.ones(count), (self.technology.column, np.arange(count))), (len(self.linked), count))
 
     def _instance(self, rhs: Floats, features: Floats) -> tuple[Instance, float]:
         """The first scenario's program with this right-hand side, and the unit of its costs."""
@@ -117,7 +134,9 @@ class LinearRecourse:
         instance = Instance(
             costs[:, 0] / unit, form.lower[later], form.upper[later], form.integer[later], matrix, form.sense, rhs
         )
-        return instance.with_columns(int(not len(self.cost)), 0, 0), unit  # HiGHS skips a model with no columns
+        return instance if len(self.cost) else instance.with_columns(
+            1, 0, 0
+        ), unit  # HiGHS skips a model with no columns
 
     def _batch(self, solves: _Solves) -> _Batch | None:
         """Started from the basis of the average scenario or, if that is infeasible, of one that cannot be."""
@@ -136,8 +155,13 @@ class LinearRecourse:
         count, size = len(solves.rhs), batch.start.inverse.size + batch.start.side.size
         for part in [slice(0, count)] if kept else chunks(count, size, BATCH_VALUES):
             own = bases or batch.start[np.zeros(part.stop - part.start, dtype=int)]
+            if kept and kept.offered:
+                is_usable = batch.simplex.is_dual_feasible(kept.offered)
+                own[is_usable], kept.offered = kept.offered[is_usable], None
             values, duals = batch.simplex.solve(solves.rhs[part], own)
             solves.values[part], solves.duals[part] = values * batch.unit, duals * batch.unit
+            if solves.columns is not None:
+                solves.columns[part] = batch.simplex.columns(solves.rhs[part], own)[:, : len(self.cost)]
         if kept:
             own[np.isnan(values)] = batch.start
             kept.batch = batch, own
@@ -172,5 +196,7 @@ class LinearRecourse:
                 solves.values[scenario] = model.getObjectiveValue() * unit
                 solves.duals[scenario] = model.getSolution().row_dual
                 solves.duals[scenario] *= unit
+                if solves.columns is not None:
+                    solves.columns[scenario] = model.getSolution().col_value[: len(self.cost)]
                 if bases is not None:
                     bases[scenario] = model.getBasis()

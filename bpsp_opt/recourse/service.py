@@ -1,6 +1,6 @@
 """What a decision achieves on the relaxed rows, and what meeting them adds to each scenario's loss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,16 +14,15 @@ from bpsp_opt.program.samples import Average, Coupling
 from bpsp_opt.program.structure import Structure
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.recourse.program import Program
+from bpsp_opt.recourse.rationing import Rationing
 from bpsp_opt.recourse.tiled import EXACT, with_decision
-from bpsp_opt.recourse.usage import Usage
+from bpsp_opt.recourse.usage import PENALTY, REWARD, Usage
 from bpsp_opt.reformulate.averages import extensive_forms
-from bpsp_opt.reformulate.elastic import with_penalties
+from bpsp_opt.reformulate.elastic import with_penalties, without_costs
 from bpsp_opt.reformulate.relaxed import TOLERANCE, Event, Relaxed
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 from bpsp_opt.risk.cvar import CVaR
 
-PENALTY = 1e4  # for missing a row, in multiples of the dearest recourse
-REWARD = 1e-4  # for room in a row, in multiples of the cheapest: it only breaks ties
 FREE = 1e-7  # a price below this share of the losses is rounding
 ROUNDING = 1e-12
 
@@ -58,7 +57,9 @@ class Service:
             right[means] = relaxed.form.rhs[relaxed.means].weighted(features, average.weights)
             signs[means] = as_written(relaxed.form, relaxed.means)
         if relaxed.ties_scenarios and np.isfinite(losses).all():
-            losses, left[ties], right[ties] = self._apart(x, average, losses) or self._jointly(x, average)
+            losses, left[ties], right[ties] = (
+                self._apart(x, average, losses) or self._by_prices(x, average) or self._jointly(x, average)
+            )
             signs[ties] = as_written(self._tied[0].original, self._tied[1])
         shares, extra = self.shares(x, average)
         levels = np.array([event.level for event in relaxed.events])
@@ -92,6 +93,22 @@ class Service:
             extra[chosen] += price[chosen]
         return shares, extra
 
+    def attainable(self, x: Floats, average: Average) -> Floats:
+        """The share of scenarios in which each event can be met, at whatever cost."""
+        shares = np.zeros(len(self._is_direct))
+        if self._is_direct.any():
+            shares[self._is_direct] = self._holding(x, average.sample.features) @ average.weights
+        shares[~self._is_direct] = [
+            np.isfinite(own.losses(x, average.sample)) @ average.weights for own in self._costless
+        ]
+        return shares
+
+    @cached_property
+    def _costless(self) -> list[Program]:
+        """Without costs, any feasible recourse ends a solve."""
+        forms = (within.original for _, _, within in self._on_recourse)
+        return [self.program.variant(without_costs(form)) for form in forms]
+
     def _holding(self, x: Floats, features: Floats) -> Mask:
         """Events without recourse x scenarios."""
         relaxed = self.relaxed
@@ -114,10 +131,12 @@ class Service:
             columns = np.flatnonzero(
                 np.isin(structure.column_block, blocks) | (np.arange(form.shape[1]) < form.decisions)
             )
-            without, within = (
-                self.program.variant(form.part(own, columns)) for own in (rows, np.append(rows, event.rows))
-            )
-            found.append((event, without, within))
+            within = form.part(np.append(rows, event.rows), columns)
+            if (forced := self.relaxed.forced_by(event)) is not None:
+                lower, upper = form.lower.copy(), form.upper.copy()
+                lower[forced[0]] = upper[forced[0]] = forced[1]
+                within = replace(form, lower=lower, upper=upper).part(rows, columns)
+            found.append((event, self.program.variant(form.part(rows, columns)), self.program.variant(within)))
         return found
 
     @cached_property
@@ -129,7 +148,7 @@ class Service:
     def _usage(self) -> Usage | None:
         """A tail's threshold is no part of the decision, so only a joint solve can find it."""
         usage = None if self.relaxed.tails else Usage(*self._tied)
-        return usage if usage is not None and usage.obstacle is None else None
+        return usage if usage is not None and usage.obstacle_to_pricing is None else None
 
     @property
     def needs_joint_solves(self) -> bool:
@@ -140,6 +159,10 @@ class Service:
         if not self.relaxed.tying.size or self._usage is None or self._usage.obstacle is not None:
             return None
         return self._usage, self._tied[0].units.rows[self._tied[1]]
+
+    @property
+    def needs_prices(self) -> bool:
+        return self.relaxed.ties_scenarios and self._usage is not None and self._usage.obstacle is not None
 
     @property
     def _has_only_plain_tails(self) -> bool:
@@ -153,9 +176,29 @@ class Service:
             shortfalls = (relaxed.form.rhs[own] - relaxed.terms(own).times(x, len(own))).each(average.sample.features)
             tails = [CVaR(level).of(row, average.weights) for level, row in zip(relaxed.tails.values(), shortfalls)]
             return losses, -np.array(tails), np.zeros(len(own))
-        sides = None if self._usage is None else self._usage.sides(program.to_scaled(x), average)
+        if self._usage is None or self._usage.obstacle is not None:
+            return None
+        sides = self._usage.sides(program.to_scaled(x), average)
         unit = program.units.rows[rows]
         return None if sides is None else (losses, unit * sides[0], unit * sides[1])
+
+    def _by_prices(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats] | None:
+        """As `_jointly`, for linear recourse. None where that fails."""
+        if (usage := self._usage) is None:
+            return None
+        (program, rows), rationing = self._tied, Rationing(usage, average.merged())
+        x = program.to_scaled(x)
+        try:
+            rationed = rationing.solve(x, usage.prohibitive_prices, usage.token_prices)
+        except clock.OutOfTime:
+            raise
+        except SolverError:
+            return None
+        if rationed is None:
+            return None
+        losses = usage.untied.evaluator.before_recourse(x, average.sample) + rationed.costs[average.sample.distinct[1]]
+        unit = program.units.rows[rows] * usage.signs
+        return losses, unit * rationing.used(x, rationed), unit * rationing.limit
 
     @quietly
     def _jointly(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats]:
