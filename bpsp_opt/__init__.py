@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from bpsp_opt.errors import DataError, Error, InfeasibleError, ModelError, SolverError
 from bpsp_opt.inference import prior as _prior  # noqa: F401  (it gives Model.prior its body)
 from bpsp_opt.inference.fit import fit
-from bpsp_opt.inference.posterior import Posterior, load
+from bpsp_opt.inference.load import load
+from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.calibration.minmax import LCVB, RSVB
 from bpsp_opt.methods.native import expectation, extensive_form, scenario_creator
 from bpsp_opt.methods.result import Result
@@ -14,21 +15,17 @@ from bpsp_opt.methods.solve import solve
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.categories import Categorical, Multinomial
 from bpsp_opt.model.distributions.continuous import (
-    Beta,
-    Exponential,
     Flat,
-    Gamma,
     HalfCauchy,
     HalfFlat,
     HalfNormal,
-    InverseGamma,
     LogNormal,
     Normal,
     StudentT,
     Uniform,
-    Weibull,
 )
 from bpsp_opt.model.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
+from bpsp_opt.model.distributions.gammas import Beta, Exponential, Gamma, InverseGamma, Weibull
 from bpsp_opt.model.distributions.mixtures import Mixture, ZeroInflated
 from bpsp_opt.model.distributions.multivariate import LKJ, Dirichlet, InverseWishart, MultivariateNormal
 from bpsp_opt.model.distributions.truncated import Truncated

@@ -27,15 +27,15 @@ def fit(model: Model, family: str = "auto", seed: int = 0, start: Posterior | No
 
     Parameters
     ----------
-    model
+    model : Model
         It is copied, so later additions to it leave the posterior alone.
-    family
+    family : str
         The variational families are "meanfield", "fullrank", "lowrank" and "student"; "auto" is full rank for a
         small model and mean field for a large one. "laplace" and "sandwich" are Gaussians at the mode, and "map"
-        and "mle" are point masses.
-    seed
+        and "mle" are point masses. A family with a full covariance takes up to 2,000 latent values.
+    seed : int
         The same seed gives the same fit.
-    start
+    start : Posterior, optional
         An earlier posterior, whose model may have had fewer rows or other series. Latents are matched by name, and
         their entries by label or else by position. It saves time, and the answer is that of a fresh fit.
 
@@ -44,10 +44,21 @@ def fit(model: Model, family: str = "auto", seed: int = 0, start: Posterior | No
     Posterior
         An approximation, q. Its `refine` gives the posterior itself.
 
+    Raises
+    ------
+    SolverError
+        If the fit does not converge. The message names the latent that was moving most.
+
     Examples
     --------
-    >>> yesterday = bp.fit(bp.demand_model(history[:-1]))
-    >>> today = bp.fit(bp.demand_model(history), start=yesterday)
+    >>> def build(sales):
+    ...     model = bp.Model()
+    ...     model.observe("sales", bp.Poisson(model.latent("rate", bp.Gamma(2, 1))), sales)
+    ...     return model
+    >>> yesterday = bp.fit(build([3, 5, 4]))
+    >>> today = bp.fit(build([3, 5, 4, 6]), start=yesterday)
+    >>> print(today.summary().loc["rate", "mean"].round(1))
+    4.0
     """
     if not isinstance(model, Model):
         raise ModelError(f"fit takes a bp.Model, not {type(model).__name__}.")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bpsp_opt import clock
 from bpsp_opt.arrays import Array, Floats, power_of_two
-from bpsp_opt.errors import ModelError, check_type, listing, whole_number
+from bpsp_opt.errors import ModelError, listing, whole_number
 from bpsp_opt.inference import checks, export, importance, refine
 from bpsp_opt.inference.beliefs import Belief, Parametric, PointMass
 from bpsp_opt.inference.diagnostics import Sampling, chains, diagnostic_table
@@ -34,7 +34,10 @@ POOR_KHAT = 0.7
 
 
 class Posterior(Portable, Reported):
-    """A fitted model, made by `bp.fit`, `bp.load` or `Posterior.from_draws`. Printing it gives a report.
+    """A fitted model, from which draws and scenarios come. Printing it gives a report.
+
+    It is made by `bp.fit`, `bp.load`, `Model.prior` or `Posterior.from_draws`. It can be pickled to a worker process,
+    lambdas included, but only `save` gives a file to keep.
 
     Attributes
     ----------
@@ -42,6 +45,20 @@ class Posterior(Portable, Reported):
         How it was made, such as "meanfield" or "exact, by HMC".
     model : Model
         A copy of the model, as it was then.
+    elbo : float
+        The lower bound on the log evidence. It is NaN without a q.
+    khat : float
+        Pareto k-hat of q against the posterior: under 0.5 is good, and over 0.7 is poor. It is NaN without a q.
+    diagnostics : DataFrame
+        `r_hat` and `ess` by latent entry, once it is refined. The report then shows divergences and k-hat.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> model.observe("sales", bp.Poisson(model.latent("rate", bp.Gamma(2, 1))), [3, 5, 4, 6])
+    >>> posterior = bp.fit(model)
+    >>> posterior.family, round(posterior.elbo)
+    ('fullrank', -9)
     """
 
     def __init__(
@@ -58,14 +75,25 @@ class Posterior(Portable, Reported):
 
     @classmethod
     def from_draws(cls, model: Model, draws: Any) -> "Posterior":
-        """A posterior from latents that were drawn elsewhere.
+        """Make a posterior from latents that were drawn elsewhere, as by PyMC, NumPyro or Stan.
 
         Parameters
         ----------
-        model
+        model : Model
             It declares the same latents, and what to predict. It needs no data.
-        draws
-            A dict of arrays with draws on axis 0, an InferenceData or a DataTree.
+        draws : dict, InferenceData or DataTree
+            A dict holds an array for each latent, with the draws on axis 0.
+
+        Returns
+        -------
+        Posterior
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> demand = model.predict("demand", bp.Poisson(model.latent("rate", bp.HalfFlat())))
+        >>> round(bp.Posterior.from_draws(model, {"rate": [9.0, 11.0]}).scenarios(1000)["demand"].mean())
+        10
         """
         if not isinstance(model, Model):
             raise ModelError(f"from_draws takes a bp.Model first, not {type(model).__name__}.")
@@ -80,17 +108,70 @@ class Posterior(Portable, Reported):
         return predictive.at(points[rng.permutation(n)])  # so that any part of it is a fair sample too
 
     def draws(self, n: int, seed: int = 0) -> dict[str, Floats]:
-        """Each latent's name to `n` equally weighted draws, on axis 0. Derived latents are included."""
+        """Draw the latents, and the named expressions that depend on no outcome.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        seed : int
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        dict
+            From each name to its equally weighted draws, on axis 0.
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> rate = model.latent("rate", bp.Gamma(2, 1), size=3)
+        >>> model.prior().draws(100)["rate"].shape
+        (100, 3)
+        """
         names = [name for name, node in self.model.named.items() if not node.op.is_outcome]
         sample: Any = self._sample(names, n, seed) if names else {}
         return {name: np.array(sample[name]) for name in names}
 
     def scenarios(self, n: int, seed: int = 0) -> Scenarios:
-        """`n` quasi-Monte Carlo scenarios of every named latent and outcome."""
+        """Draw every named latent and outcome together, by quasi-Monte Carlo.
+
+        Parameters
+        ----------
+        n : int
+            The number of scenarios.
+        seed : int
+            The same seed gives the same scenarios.
+
+        Returns
+        -------
+        Scenarios
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> demand = model.predict("demand", bp.Poisson(model.latent("rate", bp.Gamma(2, 1))))
+        >>> list(model.prior().scenarios(100).to_frame())
+        ['rate', 'demand']
+        """
         return self._sample([], n, seed)
 
     def summary(self) -> pd.DataFrame:
-        """The mean, standard deviation and quantiles of every latent value."""
+        """Describe every latent value. A q is described as it is, so call `refine` first for the posterior itself.
+
+        Returns
+        -------
+        DataFrame
+            A row for each entry, with its mean, its standard deviation and its 5%, 50% and 95% quantiles.
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> level = model.latent("level", bp.Normal(10, 2))
+        >>> model.prior().summary().round(1)
+               mean   sd  q05   q50   q95
+        level  10.0  2.0  6.7  10.0  13.3
+        """
         size = sum(node.size for node in self.model.named.values() if not node.op.is_outcome)
         draws = self.draws(power_of_two(2**22 / max(size, 1), 256, 2**15))
         names = [e for name in draws for e in entry_names(name, draws[name].shape[1:], self.model[name].labels)]
@@ -100,11 +181,10 @@ class Posterior(Portable, Reported):
         return pd.DataFrame({"mean": table.mean(0), "sd": sd, "q05": low, "q50": middle, "q95": high}, names)
 
     def assign(self, **changes: Any) -> "Posterior":
-        """A what-if: new values for some names, and for all that depends on them.
+        """Ask a what-if: give new values to some names, and compute again all that depends on them.
 
-        Derived nodes are computed again, and outcomes are drawn again from the same uniform points. Other
-        latents keep their posterior. Earlier what-ifs still hold, and those that are functions follow the
-        new values.
+        Outcomes are drawn again from the same uniform points. Other latents keep their posterior. Earlier what-ifs
+        still hold, and those that are functions follow the new values.
 
         Parameters
         ----------
@@ -118,7 +198,10 @@ class Posterior(Portable, Reported):
 
         Examples
         --------
-        >>> busier = posterior.assign(rate=lambda s: 1.2 * s["rate"], price=4)
+        >>> model = bp.Model()
+        >>> demand = model.predict("demand", bp.Poisson(model.latent("rate", bp.Gamma(100, 10))))
+        >>> round(model.prior().assign(rate=lambda s: 1.2 * s["rate"]).scenarios(1000)["demand"].mean())
+        12
         """
         changed = copy(self)
         for name, change in changes.items():
@@ -139,16 +222,21 @@ class Posterior(Portable, Reported):
         return other
 
     def refine(self, seed: int = 0, time_limit: float | None = None) -> "Posterior":
-        """The posterior itself: by importance weights where they are reliable, and otherwise by HMC.
+        """Find the posterior itself: by importance weights where they are reliable, and otherwise by HMC.
 
         Independent parts of the model are searched for modes, weighted and sampled each on its own.
 
         Parameters
         ----------
-        seed
+        seed : int
             The same seed gives the same draws, which are kept for the next call.
-        time_limit
-            In seconds.
+        time_limit : float, optional
+            The most seconds that it may take.
+
+        Returns
+        -------
+        Posterior
+            It has the same model and what-ifs. One that already consists of draws is returned as it is.
 
         Raises
         ------
@@ -158,8 +246,10 @@ class Posterior(Portable, Reported):
 
         Examples
         --------
-        >>> exact = bp.fit(model).refine()
-        >>> exact.diagnostics["r_hat"].max()
+        >>> model = bp.Model()
+        >>> model.observe("sales", bp.Poisson(model.latent("rate", bp.Gamma(2, 1))), [3, 5, 4, 6])
+        >>> bp.fit(model).refine().family
+        'exact, by importance sampling'
         """
         with clock.limit(time_limit):
             if not isinstance(self.belief, Parametric | PointMass):
@@ -183,7 +273,7 @@ class Posterior(Portable, Reported):
         return diagnostic_table(self.model, self.belief, self.sampling)
 
     def to_arviz(self) -> Any:
-        """Four chains with their labels, the data and the pointwise log likelihood, for ArviZ.
+        """Export four chains with their labels, the data and the pointwise log likelihood. It needs `arviz`.
 
         A q is exported as it is, so call `refine` first for the posterior itself. What-ifs are left out.
 
@@ -193,18 +283,27 @@ class Posterior(Portable, Reported):
 
         Examples
         --------
-        >>> arviz.loo(bp.fit(model).refine().to_arviz())
+        >>> arviz.loo(bp.fit(model).refine().to_arviz())  # doctest: +SKIP
         """
         if not self.model.latents:
             raise ModelError("The model has no latents, so there are no draws to export.")
         return export.to_arviz(self.model, chains(self.model, self.belief, self.sampling))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one `.npz` file, which `bp.load` reads. An interrupted save leaves the old file whole.
+        """Write one `.npz` file, with no pickle, which `bp.load` reads. An interrupted save leaves the old file whole.
+
+        Parameters
+        ----------
+        path : str or path
+            The file's exact name. A posterior with what-ifs cannot be saved, since those are code.
 
         Examples
         --------
-        >>> posterior.save("fit.npz")
+        >>> from tempfile import TemporaryDirectory
+        >>> model = bp.Model()
+        >>> rate = model.latent("rate", bp.Gamma(2, 1))
+        >>> with TemporaryDirectory() as folder:
+        ...     bp.fit(model).save(f"{folder}/fit.npz")
         """
         if self.changes:
             raise ModelError(
@@ -214,7 +313,25 @@ class Posterior(Portable, Reported):
         contents.save(path, contents.Contents(self.model, self.belief, self.family, self.q, self._seed, self.sampling))
 
     def check(self, seed: int = 0) -> checks.Check:
-        """Tests of the model against its data, with what to try where one fails."""
+        """Test the model against its data: their dispersion, zeros and tails, and White's information matrix.
+
+        Parameters
+        ----------
+        seed : int
+            It fixes the replicates with which the data are compared.
+
+        Returns
+        -------
+        Check
+            It has `passed`, and a `table` with a row for each test. Printing it says what to try where one fails.
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> model.observe("sales", bp.Poisson(model.latent("rate", bp.Gamma(2, 0.1))), [1, 40, 0, 35, 2, 60])
+        >>> bp.fit(model).check().passed
+        False
+        """
         belief = self.refine(seed).belief if isinstance(self.belief, PointMass) else self.belief
         if not self.model.latents:
             raise ModelError("The model has no latents, so there is no fit to check.")
@@ -247,32 +364,3 @@ class Posterior(Portable, Reported):
             if self.khat > POOR_KHAT:
                 notes.append("q is a poor likeness of the posterior. `refine` gives the posterior itself.")
         return Report(f"Posterior({self.family}, of {self.model!r})", [rows], notes)
-
-
-def load(path: str | PathLike[str], model: Model) -> Posterior:
-    """Read a posterior that `Posterior.save` wrote. Loading runs no code from the file.
-
-    Parameters
-    ----------
-    path
-        The file.
-    model
-        The same model, built again from the same data. What it predicts or derives may differ.
-
-    Raises
-    ------
-    DataError
-        If the file is damaged, or the model has other latents, priors or data.
-
-    Examples
-    --------
-    >>> yesterday = bp.load("fit.npz", bp.demand_model(history[:-1]))
-    >>> bp.fit(bp.demand_model(history), start=yesterday).save("fit.npz")
-    """
-    check_type("The second argument of load", model, Model, "the bp.Model that was fitted")
-    saved, optimum = contents.load(path, model), None
-    if saved.seed is not None and isinstance(saved.belief, Parametric):
-        optimum = Optimum.restored(saved.belief.density, saved.belief.q, generator(saved.seed, elbo.STREAM))
-    posterior = Posterior(saved.model, saved.belief, saved.family, optimum, saved.seed)
-    posterior.q, posterior.sampling = saved.q, saved.sampling
-    return posterior

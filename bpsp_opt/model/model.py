@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from bpsp_opt.arrays import Array, Shape
-from bpsp_opt.errors import DataError, ModelError, listing, number_between, whole_number
+from bpsp_opt.errors import DataError, ModelError, listing, number_between
+from bpsp_opt.model.declarations import checked_start, declared_shape, merged_labels, random_ancestors, shuffles
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Constant, Gather, Op, Random, elementwise, in_order
 from bpsp_opt.model.nodes import Node, as_node, in_label_order
-from bpsp_opt.model.observations import Loss, Observation, check_before_outcomes, fits, observed
+from bpsp_opt.model.observations import Loss, Observation, check_before_outcomes, observed
 from bpsp_opt.model.scan import in_a_step
 from bpsp_opt.tables import Labels, check_label_counts, reordering, to_labels
 
@@ -25,7 +26,20 @@ def source_of_prior(model: Any, seed: int) -> Any:
 
 
 class Model:
-    """What you believe: priors on latents, how data arise from them, and what is to be predicted."""
+    """What you believe: priors on latents, how data arise from them, and what is to be predicted.
+
+    A model starts empty. `latent` adds unknowns, `observe` adds data and `predict` adds future values, each under a
+    name of its own. `model[name]` returns the node of that name. A model may have up to 2,000,000 latent values.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> rate = model.latent("rate", bp.Gamma(2, 0.5))
+    >>> model.observe("sales", bp.Poisson(rate), [3, 5, 4, 6])
+    >>> demand = model.predict("demand", bp.Poisson(rate))
+    >>> model
+    Model(latents: rate; data: sales; outcomes: demand)
+    """
 
     def __init__(self) -> None:
         self.named: dict[str, Node] = {}
@@ -36,9 +50,31 @@ class Model:
         self._matched_by_position: list[tuple[str, Any, set[Op]]] = []
 
     def latent(self, name: str, prior: Distribution, size: Any = None, labels: Any = None, start: Any = None) -> Node:
-        """An unknown, kept inside its prior's support. `size` is its full shape.
+        """Add an unknown, which is kept inside its prior's support.
 
-        `start` is a rough guess from which a large model fits sooner. By default it is the prior's median.
+        Parameters
+        ----------
+        name : str
+            A name that nothing else in the model has.
+        prior : Distribution
+            It must be continuous. Its arguments may be other latents, which makes a hierarchy.
+        size : int or tuple of int, optional
+            The full shape. By default it comes from `labels`, or else from the prior.
+        labels : sequence, or a tuple with one sequence per axis, optional
+            Names for the entries. Labelled data are matched to them, and results carry them.
+        start : array, optional
+            A rough guess, from which a large model fits sooner. By default it is the prior's median.
+
+        Returns
+        -------
+        Node
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> spread = model.latent("spread", bp.HalfNormal(1))
+        >>> model.latent("level", bp.Normal(3, spread), labels=["rye", "wheat"])
+        Node(level, shape=(2,))
         """
         node = self._random(name, prior, size, labels, is_outcome=False)
         check_before_outcomes(f"The prior of {name!r}", prior.parameters)
@@ -57,12 +93,33 @@ class Model:
         if node.size + sum(latent.size for latent in self.latents) > MAX_LATENTS:
             raise ModelError(f"With {name!r} the model passes the limit of {MAX_LATENTS:,} latent values.")
         if start is not None:
-            self.starts[name] = _start(name, start, node, prior)
+            self.starts[name] = checked_start(name, start, node, prior)
         self.latents.append(node.op)  # type: ignore[arg-type]
         return self.named.setdefault(name, node)
 
     def predict(self, name: str, dist: Distribution, size: Any = None, labels: Any = None) -> Node:
-        """A future value, which later predictions may use."""
+        """Add an outcome: a future value, which later predictions may use.
+
+        Parameters
+        ----------
+        name : str
+            A name that nothing else in the model has. A `Problem` refers to the outcome by it.
+        dist : Distribution
+            Its arguments may be numbers, latents or earlier outcomes.
+        size, labels : optional
+            The full shape and the names of the entries, as for `latent`.
+
+        Returns
+        -------
+        Node
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> visits = model.predict("visits", bp.Poisson(40), size=7)
+        >>> model.predict("orders", bp.Binomial(visits, 0.25))
+        Node(orders, shape=(7,))
+        """
         node = self._random(name, dist, size, labels, is_outcome=True)
         if not dist.has_quantile:
             raise ModelError(f"The outcome {name!r} cannot be drawn: {dist.name} has no quantile method.")
@@ -70,7 +127,28 @@ class Model:
         return self.named.setdefault(name, node)
 
     def derive(self, name: str, node: Any, labels: Any = None) -> Node:
-        """Name an expression, so that it appears in scenarios and can feed a program."""
+        """Name an expression, so that it appears in scenarios and can feed a program.
+
+        Parameters
+        ----------
+        name : str
+            A name that nothing else in the model has.
+        node : Node, number or array
+            The expression. A named number is an input that a what-if can change.
+        labels : sequence, or a tuple with one sequence per axis, optional
+            Names for the entries. By default the expression keeps its own.
+
+        Returns
+        -------
+        Node
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> week = model.derive("week", model.predict("day", bp.Poisson(10), size=7).sum())
+        >>> round(bp.fit(model).scenarios(1000)["week"].mean())
+        70
+        """
         self._check_new(name)
         node = as_node(node, repr(name))
         self._check_own(name, [node.op])
@@ -82,33 +160,39 @@ class Model:
             op = node.reshape(node.shape).op
         if isinstance(op, Constant):
             op.is_assignable = True
-        return self.named.setdefault(name, Node(op, _merged(given, node.labels)))
+        return self.named.setdefault(name, Node(op, merged_labels(given, node.labels)))
 
     def observe(
         self, name: str, dist: Distribution, data: Any, censored: Any = None, power: float = 1.0, upper: Any = None
     ) -> None:
-        """Add data.
+        """Add data, and say how they arise from the latents.
 
         Parameters
         ----------
-        name
+        name : str
             A name that nothing else in the model has.
-        dist
+        dist : Distribution
             The distribution of each cell. It broadcasts against the data, whose rows are the observations.
-        data
-            An array or a pandas object. NaN is missing.
-        censored
+        data : array, Series or DataFrame
+            NaN is missing.
+        censored : array of bool, optional
             True where the real value was at least the recorded one, as sales are in a stock-out.
-        power
+        power : float
             The likelihood is raised to it. Below 1, that tempers a model that you do not fully trust.
-        upper
+        upper : array, optional
             The real value lay from `data` to `upper`, both included. Where `upper` equals the data or is NaN,
             the value is exact. `inf` in `upper` is right censoring, and `-inf` in `data` is left censoring.
 
         Examples
         --------
-        >>> model.observe("sales", bp.Poisson(rate), sales, censored=sold_out)
-        >>> model.observe("lead_time", bp.Gamma(shape, rate), [3, -np.inf, 7], upper=[4, 2, np.inf])
+        >>> model = bp.Model()
+        >>> rate = model.latent("rate", bp.Gamma(2, 0.5))
+        >>> model.observe("sales", bp.Poisson(rate), [3, 5, np.nan, 5], censored=[False, True, False, True])
+
+        These lead times were 3 to 4 days, at most 2 days, and at least 7 days.
+
+        >>> lead_time = bp.Gamma(model.latent("shape", bp.LogNormal(1, 0.5)), 1)
+        >>> model.observe("lead_time", lead_time, [3, -np.inf, 7], upper=[4, 2, np.inf])
         """
         self._check_new(name)
         self._check_distribution(name, dist)
@@ -120,9 +204,26 @@ class Model:
         self.observations.append(observation)
 
     def observe_loss(self, name: str, losses: Node, learning_rate: float | str) -> None:
-        """A Gibbs posterior: exp(-learning_rate x the sum of `losses`) stands in for a likelihood.
+        """Learn from a loss in place of a likelihood, which gives a Gibbs posterior.
 
-        With "auto", the rate makes the posterior as wide as the estimate varies between samples.
+        The prior is multiplied by exp(-learning_rate x the sum of the losses).
+
+        Parameters
+        ----------
+        name : str
+            A name that nothing else in the model has.
+        losses : Node
+            One loss for each row of data. It must depend on a latent.
+        learning_rate : float or "auto"
+            With "auto", the rate makes the posterior as wide as the estimate varies between samples.
+
+        Examples
+        --------
+        >>> model = bp.Model()
+        >>> centre = model.latent("centre", bp.Normal(0, 100))
+        >>> model.observe_loss("errors", (centre - np.array([4.0, 5.0, 9.0])) ** 2, learning_rate=1)
+        >>> round(bp.fit(model).draws(1000)["centre"].mean())
+        6
         """
         self._check_new(name)
         if not isinstance(losses, Node) or isinstance(losses.op, Constant):
@@ -134,21 +235,24 @@ class Model:
         self.observations.append(Loss(name, [elementwise("negative", losses.op)], rate, calibrate))
 
     def prior(self, seed: int = 0) -> Any:
-        """A source that ignores the observations, to see what the priors alone predict.
+        """Ignore the observations, to see what the priors alone predict.
 
         Parameters
         ----------
-        seed
-            For sampling priors that have no inverse CDF, such as LKJ. All others are drawn exactly.
+        seed : int
+            It is used to sample priors that have no inverse CDF, such as LKJ. All others are drawn exactly.
 
         Returns
         -------
         Posterior
-            It gives draws and scenarios, and can be solved on, as any other.
+            It gives draws and scenarios, and can be solved on, as any other source.
 
         Examples
         --------
-        >>> model.prior().scenarios(1000).to_frame().describe()
+        >>> model = bp.Model()
+        >>> model.observe("sales", bp.Poisson(model.latent("rate", bp.Gamma(2, 0.5))), [30, 50])
+        >>> round(model.prior().draws(1000)["rate"].mean())
+        4
         """
         return source_of_prior(self, seed)
 
@@ -182,7 +286,7 @@ class Model:
     def _random(self, name: str, dist: Distribution, size: Any, labels: Any, is_outcome: bool) -> Node:
         self._check_new(name)
         self._check_distribution(name, dist)
-        shape = _shape(name, size, labels, dist)
+        shape = declared_shape(name, size, labels, dist)
         given = self._labels(name, labels, shape)
         self._check_order(name, given, dist.labels, dist.parameters)
         dist = dist.in_label_order(given)
@@ -190,7 +294,7 @@ class Model:
             for op in dist.parameters:
                 if isinstance(op, Constant) and np.isnan(op.value).any():
                     raise DataError(f"An argument of the {dist.name} of {name!r} has a gap (NaN). Fill it.")
-        return Node(Random(name, dist, shape, is_outcome), _merged(given, dist.labels, shape))
+        return Node(Random(name, dist, shape, is_outcome), merged_labels(given, dist.labels, shape))
 
     def _labels(self, name: str, labels: Any, shape: Shape) -> Labels:
         given = to_labels(labels, len(shape), repr(name))
@@ -214,7 +318,7 @@ class Model:
         self._check_own(name, dist.parameters)
 
     def _check_own(self, name: str, ops: list[Op]) -> None:
-        for op in _random_ancestors(ops):
+        for op in random_ancestors(ops):
             if op.name not in self.named or self.named[op.name].op is not op:
                 raise ModelError(f"{name!r} uses {op.name!r} of another model. Define it in this one.")
 
@@ -223,9 +327,9 @@ class Model:
         if not given or given[-1] is None or (carried and carried[-1] is not None):
             return
         length = len(given[-1])
-        if any(isinstance(op, Gather) and _shuffles(op, length) for op in in_order(ops)):
+        if any(isinstance(op, Gather) and shuffles(op, length) for op in in_order(ops)):
             return
-        vectors: set[Op] = {op for op in _random_ancestors(ops) if length in op.shape}
+        vectors: set[Op] = {op for op in random_ancestors(ops) if length in op.shape}
         for other, labels, shared in self._matched_by_position:
             if shared & vectors and reordering(given[-1], labels) is not None:
                 raise DataError(
@@ -233,46 +337,3 @@ class Model:
                     f"{listing(labels, 3)}). Put both in one order, or give the latents `labels`."
                 )
         self._matched_by_position.append((name, given[-1], vectors))
-
-
-def _start(name: str, start: Any, node: Node, prior: Distribution) -> Array:
-    guess = in_label_order(as_node(start, f"The start of {name!r}"), node.labels).op
-    if isinstance(guess, Constant) and fits(guess.shape, node.shape):
-        values = np.broadcast_to(guess.value, node.shape)
-        if prior.values_lie_in.contains(values).all():
-            return values
-    raise ModelError(f"The start of {name!r} must be numbers of shape {node.shape}: {prior.values_lie_in.description}.")
-
-
-def _random_ancestors(ops: list[Op]) -> list[Random]:
-    return [op for op in in_order(ops, lambda op: isinstance(op, Random)) if isinstance(op, Random)]
-
-
-def _shuffles(op: Gather, length: int) -> bool:
-    return op.shape == op.args[0].shape == (length,) and bool((np.diff(op.index) < 0).any())
-
-
-def _merged(given: Labels, carried: Labels, shape: Shape = ()) -> Labels:
-    carried = (None,) * (len(given) - len(carried)) + carried
-    if shape:
-        carried = tuple(x if x is not None and len(x) == n else None for x, n in zip(carried, shape))
-    return tuple(own if own is not None else other for own, other in zip(given, carried))
-
-
-def _shape(name: str, size: Any, labels: Any, dist: Distribution) -> Shape:
-    if size is not None:
-        sizes = size if isinstance(size, tuple | list) else (size,)
-        shape = tuple(whole_number(f"The size of {name!r}", n) for n in sizes)
-    elif labels is None:
-        shape = dist.shape
-    else:
-        per_axis = isinstance(labels, tuple) and not any(np.isscalar(axis) for axis in labels)
-        axes = to_labels(labels, len(labels) if per_axis else max(1, len(dist.shape)), repr(name))
-        own = (1,) * (len(axes) - len(dist.shape)) + dist.shape
-        shape = tuple(len(axis) if axis is not None and n == 1 else n for axis, n in zip(axes, own))
-    if not fits(dist.shape, shape) or 0 in shape:
-        raise ModelError(
-            f"{name!r} has size {shape}, but its {dist.name} has shape {dist.shape}. `size` is the full "
-            "shape, and the distribution must broadcast to it."
-        )
-    return shape

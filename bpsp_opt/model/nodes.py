@@ -30,7 +30,27 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., "Node"]:
 
 
 class Node:
-    """A latent, an outcome, or an expression in them. The library adds the axis of draws."""
+    """A latent, an outcome, or an expression in them. Treat it as a NumPy array that holds one draw.
+
+    Nodes come from the methods of `Model`, and from arithmetic on other nodes. They support arithmetic, comparisons,
+    `@`, indexing, the ufuncs of NumPy and `scipy.special`, reductions such as `sum` and `cumsum`, reshaping,
+    `np.where`, `np.clip`, `np.stack`, `np.concatenate`, `np.outer` and `np.sort`. For anything else there is
+    `bp.apply`. A node has no single value, so it cannot go into an `if`. Where a node and a pandas object have the
+    same labels, they are matched by label.
+
+    Attributes
+    ----------
+    shape, size, ndim
+        Those of one draw. The library adds the axis of draws.
+    labels : tuple
+        For each axis, a pandas Index or None.
+
+    Examples
+    --------
+    >>> level = bp.Model().latent("level", bp.Normal(3, 1), labels=["rye", "wheat"])
+    >>> (np.exp(level) * pd.Series({"wheat": 2.0, "rye": 3.5})).sum()
+    Node(expression, shape=())
+    """
 
     __pandas_priority__ = 5000  # makes `series * node` come here
 
@@ -294,10 +314,27 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def apply(fn: Callable[..., Any], *nodes: Any, vectorized: bool = False) -> Node:
-    """A node for any function of one draw; of all draws, on a leading axis, if `vectorized`.
+    """Make a node from any function of other nodes.
 
-    `fn` must be autograd code only where it feeds a prior or an observation. Arguments that are not
-    nodes reach it unchanged.
+    Parameters
+    ----------
+    fn : callable
+        It gets one draw of each node, and returns a number or an array. Only where the result feeds a prior or an
+        observation must it be written with `autograd.numpy`.
+    *nodes
+        Its arguments. Those that are not nodes reach it unchanged.
+    vectorized : bool
+        If true, `fn` gets all draws at once on axis 0, and must keep them there. That is much faster.
+
+    Returns
+    -------
+    Node
+
+    Examples
+    --------
+    >>> demand = bp.Model().predict("demand", bp.Poisson(10), size=7)
+    >>> bp.apply(np.percentile, demand, [25, 75])
+    Node(expression, shape=(2,))
     """
     ops = [node.op for node in nodes if isinstance(node, Node)]
     if not callable(fn) or not ops:

@@ -16,19 +16,18 @@ MAX_WIDENINGS = 4  # a start broadcasts to the state's shape within a few steps,
 
 
 def scan(step: Callable[..., Any], start: Any, *inputs: Any) -> Any:
-    """A recursion along axis 0 of the inputs, as one node. It serves likelihoods and predictions.
+    """Make one node of a recursion along axis 0 of the inputs. It serves likelihoods and predictions.
 
     Parameters
     ----------
-    step
+    step : callable
         `step(state, *rows)` gives the next state from the last, and one row of each input. It is called on
         nodes to build the graph, not once per row. It may use any node of the model.
-    start
-        The state before the first row: a number, an array or a node; or a tuple of them. It is broadcast to
-        the shape that `step` returns.
-    *inputs
-        Arrays, pandas objects or nodes, all as long on axis 0. Noise for each row goes here. To step over a gap,
-        write `np.where(np.isnan(row), state, ...)`.
+    start : number, array or Node, or a tuple of them
+        The state before the first row. It is broadcast to the shape that `step` returns.
+    *inputs : arrays, pandas objects or nodes
+        All are as long on axis 0. Noise for each row goes here. To step over a gap, write
+        `np.where(np.isnan(row), state, ...)`.
 
     Returns
     -------
@@ -37,8 +36,11 @@ def scan(step: Callable[..., Any], start: Any, *inputs: Any) -> Any:
 
     Examples
     --------
-    >>> shocks = model.predict("shocks", bp.Normal(0, sd), size=12)
-    >>> path = bp.scan(lambda level, shock: phi * level + shock, today, shocks)
+    >>> model = bp.Model()
+    >>> shocks = model.predict("shocks", bp.Normal(0, 1), size=3)
+    >>> path = model.derive("path", bp.scan(lambda level, shock: 0.5 * level + shock, 40, shocks))
+    >>> bp.fit(model).scenarios(100)["path"].mean(axis=0).round()
+    array([20., 10.,  5.])
     """
     if not callable(step) or not inputs:
         raise ModelError("bp.scan takes a function, a start and at least one input: bp.scan(step, start, rows).")

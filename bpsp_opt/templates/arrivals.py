@@ -27,13 +27,13 @@ SHAPES = 4  # smooth ways in which one day's profile departs from the usual
 
 
 def arrival_model(history: Any) -> Model:
-    """A model of the next open day's arrivals, from a table of days x intervals.
+    """Build a model of the next open day's arrivals, from a table of days x intervals.
 
     Parameters
     ----------
     history : DataFrame
         Counts, with a row per day and a column per interval. Closed days and hours may be zeros, NaN or left out.
-        `bp.tidy_history` makes such a table from a long one.
+        `bp.tidy_history` makes such a table from a long one. The last 60 open days are read.
 
     Returns
     -------
@@ -42,8 +42,10 @@ def arrival_model(history: Any) -> Model:
 
     Examples
     --------
-    >>> model = bp.arrival_model(calls)
-    >>> model.derive("needed", bp.queues.agents_needed(model["rate"] / 20, service=0.8, within=20, handling=180))
+    >>> counts, days = np.random.default_rng(0).poisson([40, 90, 60], (10, 3)), pd.bdate_range("2024-01-01", periods=10)
+    >>> model = bp.arrival_model(pd.DataFrame(counts, days, ["9:00", "10:00", "11:00"]))
+    >>> model.derive("needed", bp.queues.agents_needed(model["rate"] / 20, service=0.8, within=20, handling=180)).shape
+    (3,)
     """
     kept = History(history)
     calls, intervals = kept.table.to_numpy(copy=True), kept.table.columns

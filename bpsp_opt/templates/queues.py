@@ -118,35 +118,189 @@ def _least_agents(load: Array, service: Array, within: Array, handling: Array) -
 
 
 def erlang_b(agents: Any, load: Any) -> Any:
-    """The probability that a call is lost, where nobody can wait."""
+    """Find the probability that a call is lost, where nobody can wait.
+
+    Parameters
+    ----------
+    agents : array or Node
+        The number of agents, up to 10^9.
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.erlang_b(agents=12, load=10).round(2))
+    0.12
+    """
     return _evaluated(_blocking, agents=agents, load=load)
 
 
 def erlang_c(agents: Any, load: Any) -> Any:
-    """The probability that a call waits, where nobody gives up."""
+    """Find the probability that a call waits, where nobody gives up. It is 1 for a load of `agents` or more.
+
+    Parameters
+    ----------
+    agents : array or Node
+        The number of agents, up to 10^9.
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.erlang_c(agents=12, load=10).round(2))
+    0.45
+    """
     return _evaluated(_delay, agents=agents, load=load)
 
 
 def erlang_a(agents: Any, load: Any, patience: Any, handling: Any = 1.0) -> Any:
-    """The probability that a call waits, where callers give up after an exponential time of mean `patience`."""
+    """Find the probability that a call waits, where callers give up.
+
+    Parameters
+    ----------
+    agents : array or Node
+        The number of agents, up to 10^9.
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+    patience : array or Node
+        The mean of the exponential time after which a caller gives up, in the unit of `handling`. It may be up to
+        10^6 handling times.
+    handling : array or Node
+        The mean handling time.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.erlang_a(agents=12, load=10, patience=180, handling=180).round(2))
+    0.3
+    """
     return _evaluated(_delay, agents=agents, load=load, handling=handling, patience=patience)
 
 
 def abandonment(agents: Any, load: Any, patience: Any, handling: Any = 1.0) -> Any:
-    """The probability that a caller gives up."""
+    """Find the probability that a caller gives up.
+
+    Parameters
+    ----------
+    agents : array or Node
+        The number of agents, up to 10^9.
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+    patience : array or Node
+        The mean of the exponential time after which a caller gives up, in the unit of `handling`. It may be up to
+        10^6 handling times.
+    handling : array or Node
+        The mean handling time.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.abandonment(agents=12, load=10, patience=180, handling=180).round(2))
+    0.05
+    """
     return _evaluated(_abandoning, agents=agents, load=load, handling=handling, patience=patience)
 
 
 def service_level(agents: Any, load: Any, within: Any, handling: Any = 1.0, patience: Any = None) -> Any:
-    """The probability that an agent is free for a call within that time."""
+    """Find the probability that an agent is free for a call within some time.
+
+    Parameters
+    ----------
+    agents : array or Node
+        The number of agents, up to 10^9.
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+    within : array or Node
+        The longest wait that counts as good service, in the unit of `handling`.
+    handling : array or Node
+        The mean handling time.
+    patience : array or Node, optional
+        The mean of the exponential time after which a caller gives up, in the unit of `handling`. It may be up to
+        10^6 handling times. By default nobody gives up.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.service_level(agents=12, load=10, within=20, handling=180).round(2))
+    0.64
+    """
     return _evaluated(_in_time, agents=agents, load=load, within=within, handling=handling, patience=patience)
 
 
 def waiting_time(agents: Any, load: Any, handling: Any = 1.0, patience: Any = None) -> Any:
-    """The mean time in the queue, over all calls."""
+    """Find the mean time in the queue over all calls, in the unit of `handling`.
+
+    If nobody gives up, it is infinite for a load of `agents` or more.
+
+    Parameters
+    ----------
+    agents : array or Node
+        The number of agents, up to 10^9.
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+    handling : array or Node
+        The mean handling time.
+    patience : array or Node, optional
+        The mean of the exponential time after which a caller gives up, in the unit of `handling`. It may be up to
+        10^6 handling times. By default nobody gives up.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.waiting_time(agents=12, load=10, handling=180).round(2))
+    40.44
+    """
     return _evaluated(_mean_wait, agents=agents, load=load, handling=handling, patience=patience)
 
 
 def agents_needed(load: Any, service: Any, within: Any, handling: Any = 1.0) -> Any:
-    """The fewest agents whose Erlang C service level is at least `service`."""
+    """Find the fewest agents whose Erlang C service level is at least `service`.
+
+    Parameters
+    ----------
+    load : array or Node
+        The arrival rate times the mean handling time, up to 10^9.
+    service : array or Node
+        The share of calls to be answered in time, below 1.
+    within : array or Node
+        The longest wait that counts as good service, in the unit of `handling`.
+    handling : array or Node
+        The mean handling time.
+
+    Returns
+    -------
+    float, array or Node
+        The arguments broadcast, and the result is a node if any of them is.
+
+    Examples
+    --------
+    >>> print(bp.queues.agents_needed(load=10, service=0.8, within=20, handling=180))
+    14.0
+    """
     return _evaluated(_least_agents, load=load, service=service, within=within, handling=handling)

@@ -36,9 +36,29 @@ def _mixture(data: Array, size: int, name: str) -> Model:
 
 
 def sieve(data: Any, name: str = "demand", seed: int = 0) -> Posterior:
-    """The posterior, with the outcome `name`, of the mixture with the highest evidence bound.
+    """Fit one series of unknown shape, by the mixture with the highest evidence bound.
 
-    It has at most n^(1/3) parts: negative binomial for counts, lognormal for positive values, else normal.
+    For n values, the mixture has at most n^(1/3) parts. They are negative binomial for counts, lognormal for positive
+    values, and otherwise normal.
+
+    Parameters
+    ----------
+    data : array or Series
+        At least two values, which are taken as independent. NaN is missing.
+    name : str
+        The name of the outcome, which is the next value.
+    seed : int
+        The same seed gives the same fit.
+
+    Returns
+    -------
+    Posterior
+
+    Examples
+    --------
+    >>> posterior = bp.sieve([9.5, 10.2, 10.4, 9.9, 10.1, 9.8])
+    >>> round(np.median(posterior.scenarios(1000)["demand"]))
+    10
     """
     values = to_floats(data, "The sieve's data")
     if values.ndim != 1 or np.isfinite(values).sum() < 2:

@@ -8,7 +8,7 @@ from bpsp_opt.inference.hierarchies import members
 from bpsp_opt.inference.mcmc.hmc import Kernel
 from bpsp_opt.inference.modes.folding import is_mixture
 from bpsp_opt.model.density import Density
-from bpsp_opt.model.distributions import continuous, multivariate
+from bpsp_opt.model.distributions import continuous, gammas, multivariate
 from bpsp_opt.model.graph import Random, in_order
 
 FALLBACK = "To decide under q as it is, use method='nvb'."
@@ -17,10 +17,10 @@ SEPARATE_MODES = (
     "apart. Otherwise give it a prior that rules out the modes that you do not believe."
 )
 BY_MEMBERS: dict[type, str] = {
-    continuous.Gamma: "sum {0!r} out (Poisson counts with gamma rates are NegativeBinomial), or make it LogNormal",
-    continuous.InverseGamma: "make {0!r} LogNormal",
-    continuous.Weibull: "make {0!r} LogNormal",
-    continuous.Beta: "write {0!r} as expit(mean + scale x standard normal)",
+    gammas.Gamma: "sum {0!r} out (Poisson counts with gamma rates are NegativeBinomial), or make it LogNormal",
+    gammas.InverseGamma: "make {0!r} LogNormal",
+    gammas.Weibull: "make {0!r} LogNormal",
+    gammas.Beta: "write {0!r} as expit(mean + scale x standard normal)",
     continuous.LogNormal: "write {0!r} as exp(mean + scale x standard normal)",
     multivariate.Dirichlet: "write {0!r} as the softmax of mean + scale x standard normals",
     multivariate.MultivariateNormal: "write {0!r} as mean + np.linalg.cholesky(cov) @ standard normals",
@@ -42,7 +42,7 @@ def remedy(density: Density, latent: Random) -> str:
         return f"Its {prior.name} prior may have parts of very different widths: widen the narrowest."
     if isinstance(prior, continuous.Flat):
         return f"Its {prior.name} prior is improper, and the posterior may be too: give it a proper prior."
-    if isinstance(prior, continuous.HalfCauchy | continuous.StudentT | continuous.InverseGamma):
+    if isinstance(prior, continuous.HalfCauchy | continuous.StudentT | gammas.InverseGamma):
         lighter = "Normal" if isinstance(prior, continuous.StudentT) else "HalfNormal or a LogNormal"
         return f"The data may not tame the heavy tail of its {prior.name} prior: use a {lighter}."
     return (

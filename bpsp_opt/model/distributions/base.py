@@ -20,13 +20,36 @@ from bpsp_opt.tables import Labels, first_true, place
 
 
 class Distribution:
-    """The parent of all distributions.
+    """The parent of all distributions. Subclass it to add your own.
 
-    A subclass passes its parameters to `super().__init__`, sets `support` ("real", "positive",
-    "non-negative", "unit" or "counts") and defines `log_density`. It adds `quantile` to be used in
-    `predict`, and `log_survival` for censored data. Each gets the parameters as arrays that broadcast
-    against its first argument; the logarithms must be autograd code. `log_cdf` is optional: it keeps the
-    digits of censored data far out in the lower tail.
+    A subclass sets `support` to "real", "positive", "non-negative", "unit" or "counts", and defines `log_density`. It
+    adds `quantile` to be used in `predict`, and `log_survival`, the log of P(value >= x), for censored data. `log_cdf`
+    is optional: it keeps the digits of censored data far out in the lower tail. Each method gets the parameters as
+    arrays that broadcast against its first argument. The logarithms must be written with `autograd.numpy`.
+
+    Parameters
+    ----------
+    *parameters
+        As for every distribution, each is a number, an array, a pandas object or a node.
+
+    Examples
+    --------
+    >>> import autograd.numpy as anp
+    >>> class Rayleigh(bp.Distribution):
+    ...     support = "positive"
+    ...
+    ...     def log_density(self, x, scale):
+    ...         return anp.log(x / scale**2) + self.log_survival(x, scale)
+    ...
+    ...     def log_survival(self, x, scale):
+    ...         return -(x**2) / (2 * scale**2)
+    ...
+    ...     def quantile(self, u, scale):
+    ...         return scale * np.sqrt(-2 * np.log1p(-u))
+    >>> model = bp.Model()
+    >>> model.observe("wind", Rayleigh(model.latent("scale", bp.HalfNormal(10))), [4.1, 7.3, 5.2])
+    >>> round(bp.fit(model).draws(1000)["scale"].mean())
+    5
     """
 
     support: Support | str = "real"

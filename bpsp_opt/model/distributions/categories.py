@@ -20,14 +20,20 @@ from bpsp_opt.tables import Labels
 
 
 class Categorical(Distribution):
-    """One of the numbers 0 to K - 1, with the probabilities on the last axis of `p`.
+    """One of the numbers 0 to K - 1.
 
-    If that axis is labelled with those numbers, as the result of `value_counts` is, they go by label.
+    Parameters
+    ----------
+    p : array or Node
+        K probabilities that sum to 1 along the last axis. If that axis is labelled with those numbers, as the
+        result of `value_counts` is, they go by label.
 
     Examples
     --------
-    >>> shares = model.latent("shares", bp.Dirichlet(np.ones(3)))
-    >>> model.observe("size_chosen", bp.Categorical(shares), [0, 2, 1, 1])
+    >>> model = bp.Model()
+    >>> days = model.predict("days", bp.Categorical([0.1, 0.2, 0.7]))
+    >>> print(model.prior().scenarios(1000)["days"].mean().round(1))
+    1.6
     """
 
     support = COUNTS
@@ -66,19 +72,23 @@ class Categorical(Distribution):
 
 
 class Multinomial(Multivariate):
-    """How `n` choices fall among the categories on the last axis of `p`.
+    """How `n` choices fall among some categories, as counts on the last axis.
 
     Parameters
     ----------
-    n
+    n : array or Node
         The total of each row: a number, an array with one entry per row, or a predicted count.
-    p
+    p : array or Node
         Probabilities that sum to 1 along the last axis.
 
     Examples
     --------
+    >>> model = bp.Model()
+    >>> table = pd.DataFrame({"small": [3, 1], "large": [6, 8]})
+    >>> shares = model.latent("shares", bp.Dirichlet([1, 1]), labels=table.columns)
     >>> model.observe("by_size", bp.Multinomial(table.sum(axis=1), shares), table)
-    >>> model.predict("next_by_size", bp.Multinomial(model.predict("total", bp.Poisson(rate)), shares))
+    >>> model.predict("next_by_size", bp.Multinomial(model.predict("total", bp.Poisson(9)), shares))
+    Node(next_by_size, shape=(2,))
     """
 
     support = COUNTS

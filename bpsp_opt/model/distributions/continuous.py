@@ -13,8 +13,8 @@ from bpsp_opt.model import special
 from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.special import LOG_SQRT_2PI, gammaln
-from bpsp_opt.model.supports import NON_NEGATIVE, POSITIVE, REAL, UNIT, Interval
+from bpsp_opt.model.special import LOG_SQRT_2PI
+from bpsp_opt.model.supports import NON_NEGATIVE, POSITIVE, REAL, Interval
 
 LOG_2 = np.log(2)
 
@@ -46,28 +46,24 @@ def _normal_likelihood(cells: Cells, values: Array, parameters: list[Op]) -> Op:
     return elementwise(_pooled_normal, *groups.ops, groups.sum(), *groups.mean_and_spread(values))
 
 
-def _pooled_gamma(shape: Array, rate: Array, count: Array, total: Array, log_total: Array) -> Array:
-    return count * (shape * anp.log(rate) - gammaln(shape)) + (shape - 1) * log_total - rate * total
-
-
-def _pooled_exponential(rate: Array, count: Array, total: Array) -> Array:
-    return count * anp.log(rate) - rate * total
-
-
-def _gamma_kernel(shape: Array, ratio: Array) -> Array:
-    """The log density of the log of a gamma value, at `ratio` times its mean.
-
-    The usual formula cancels at a huge shape, and a sampler would take the rounding errors for a mode.
-    """
-    return shape * (anp.log(ratio) - (ratio - 1)) + special.log_gamma_peak(shape)
-
-
-def _log_gamma_variance(shape: Array) -> Array:
-    """Close to the trigamma function, at both ends."""
-    return 1 / shape + shape**-2
-
-
 class Normal(Distribution):
+    """The normal distribution, for a real number.
+
+    Parameters
+    ----------
+    mean : array or Node
+        The centre.
+    sd : array or Node
+        The standard deviation, above zero.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> level = model.latent("level", bp.Normal(20, 5))
+    >>> round(model.prior().scenarios(1000)["level"].mean())
+    20
+    """
+
     domains = {"mean": REAL, "sd": POSITIVE}
     width_parameters = (1,)
 
@@ -94,7 +90,22 @@ class Normal(Distribution):
 
 
 class LogNormal(Distribution):
-    """The exponential of Normal(mu, sigma)."""
+    """The exponential of Normal(mu, sigma), for a positive number.
+
+    Parameters
+    ----------
+    mu : array or Node
+        The mean of the log, so the median is exp(mu).
+    sigma : array or Node
+        The standard deviation of the log, above zero.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> rate = model.latent("rate", bp.LogNormal(np.log(20), 0.5))
+    >>> round(np.median(model.prior().scenarios(1000)["rate"]))
+    20
+    """
 
     support = POSITIVE
     domains = {"mu": REAL, "sigma": POSITIVE}
@@ -122,6 +133,25 @@ class LogNormal(Distribution):
 
 
 class StudentT(Distribution):
+    """Student's t distribution, for a real number with outliers.
+
+    Parameters
+    ----------
+    df : array or Node
+        The degrees of freedom, above zero. The fewer they are, the heavier the tails.
+    loc : array or Node
+        The centre.
+    scale : array or Node
+        The width, above zero. With df above 2, the standard deviation is scale x sqrt(df / (df - 2)).
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> error = model.predict("error", bp.StudentT(4, 20, 5))
+    >>> round(np.median(model.prior().scenarios(1000)["error"]))
+    20
+    """
+
     domains = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
     width_parameters = (2,)
 
@@ -152,6 +182,21 @@ class StudentT(Distribution):
 
 
 class HalfNormal(Distribution):
+    """The absolute value of Normal(0, scale). It is the usual prior for a standard deviation.
+
+    Parameters
+    ----------
+    scale : array or Node
+        Above zero. The mean is about 0.8 times this.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> sd = model.latent("sd", bp.HalfNormal(10))
+    >>> round(model.prior().scenarios(1000)["sd"].mean())
+    8
+    """
+
     support = NON_NEGATIVE
     domains = {"scale": POSITIVE}
 
@@ -172,6 +217,21 @@ class HalfNormal(Distribution):
 
 
 class HalfCauchy(Distribution):
+    """The absolute value of a Cauchy variable: a prior for a scale, with a very heavy tail.
+
+    Parameters
+    ----------
+    scale : array or Node
+        The median, above zero.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> sd = model.latent("sd", bp.HalfCauchy(5))
+    >>> round(np.median(model.prior().scenarios(1000)["sd"]))
+    5
+    """
+
     support = NON_NEGATIVE
     domains = {"scale": POSITIVE}
 
@@ -188,129 +248,22 @@ class HalfCauchy(Distribution):
         return anp.log(anp.arctan(scale / x) * 2 / np.pi)
 
 
-class Exponential(Distribution):
-    support = NON_NEGATIVE
-    domains = {"rate": POSITIVE}
-
-    def __init__(self, rate: Any) -> None:
-        super().__init__(rate)
-
-    def log_density(self, x: Array, rate: Array) -> Array:
-        return _pooled_exponential(rate, 1.0, x)
-
-    def quantile(self, u: Array, rate: Array) -> Array:
-        return -np.log1p(-u) / rate
-
-    def log_survival(self, x: Array, rate: Array) -> Array:
-        return -rate * x
-
-    def likelihood(self, cells: Cells) -> list[Op]:
-        groups = cells.pool(*self.parameters)
-        return [elementwise(_pooled_exponential, *groups.ops, groups.sum(), groups.sum(cells.values))]
-
-
-class Gamma(Distribution):
-    support = POSITIVE
-    domains = {"shape": POSITIVE, "rate": POSITIVE}
-    width_parameters = (0,)
-
-    def __init__(self, shape: Any, rate: Any) -> None:
-        super().__init__(shape, rate)
-
-    def log_density(self, x: Array, shape: Array, rate: Array) -> Array:
-        return _gamma_kernel(shape, x * (rate / shape)) - anp.log(x)
-
-    def quantile(self, u: Array, shape: Array, rate: Array) -> Array:
-        return sc.gammaincinv(shape, u) / rate
-
-    def location_and_scale(self, shape: Array, rate: Array) -> tuple[Array, Array]:
-        return anp.log(shape / rate), anp.sqrt(_log_gamma_variance(shape))
-
-    def log_survival(self, x: Array, shape: Array, rate: Array) -> Array:
-        return special.log_gammaincc(shape, rate * x)
-
-    def log_cdf(self, x: Array, shape: Array, rate: Array) -> Array:
-        return special.log_gammainc(shape, rate * x)
-
-    def likelihood(self, cells: Cells) -> list[Op]:
-        groups = cells.pool(*self.parameters)
-        statistics = groups.sum(), groups.sum(cells.values), groups.sum(np.log(cells.values))
-        return [elementwise(_pooled_gamma, *groups.ops, *statistics)]
-
-
-class InverseGamma(Distribution):
-    support = POSITIVE
-    domains = {"shape": POSITIVE, "scale": POSITIVE}
-    width_parameters = (0,)
-
-    def __init__(self, shape: Any, scale: Any) -> None:
-        super().__init__(shape, scale)
-
-    def log_density(self, x: Array, shape: Array, scale: Array) -> Array:
-        return _gamma_kernel(shape, scale / shape / x) - anp.log(x)
-
-    def quantile(self, u: Array, shape: Array, scale: Array) -> Array:
-        return scale / sc.gammainccinv(shape, u)
-
-    def location_and_scale(self, shape: Array, scale: Array) -> tuple[Array, Array]:
-        return anp.log(scale / shape), anp.sqrt(_log_gamma_variance(shape))
-
-    def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
-        return special.log_gammainc(shape, scale / x)
-
-    def log_cdf(self, x: Array, shape: Array, scale: Array) -> Array:
-        return special.log_gammaincc(shape, scale / x)
-
-
-class Weibull(Distribution):
-    support = POSITIVE
-    domains = {"shape": POSITIVE, "scale": POSITIVE}
-    width_parameters = (0,)
-
-    def __init__(self, shape: Any, scale: Any) -> None:
-        super().__init__(shape, scale)
-
-    def log_density(self, x: Array, shape: Array, scale: Array) -> Array:
-        log_power = shape * anp.log(x / scale)
-        return anp.log(shape / x) + log_power - anp.exp(log_power)
-
-    def quantile(self, u: Array, shape: Array, scale: Array) -> Array:
-        return scale * (-np.log1p(-u)) ** (1 / shape)
-
-    def location_and_scale(self, shape: Array, scale: Array) -> tuple[Array, Array]:
-        return anp.log(scale), 1 / shape
-
-    def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
-        return -((x / scale) ** shape)
-
-
-class Beta(Distribution):
-    support = UNIT
-    domains = {"a": POSITIVE, "b": POSITIVE}
-    width_parameters = (0, 1)
-
-    def __init__(self, a: Any, b: Any) -> None:
-        super().__init__(a, b)
-
-    def log_density(self, x: Array, a: Array, b: Array) -> Array:
-        total = a + b
-        kernels = _gamma_kernel(a, x * (total / a)) + _gamma_kernel(b, (1 - x) * (total / b))
-        return kernels - special.log_gamma_peak(total) - anp.log(x * (1 - x))
-
-    def quantile(self, u: Array, a: Array, b: Array) -> Array:
-        return sc.betaincinv(a, b, u)
-
-    def location_and_scale(self, a: Array, b: Array) -> tuple[Array, Array]:
-        return anp.log(a / b), anp.sqrt(_log_gamma_variance(a) + _log_gamma_variance(b))
-
-    def log_survival(self, x: Array, a: Array, b: Array) -> Array:
-        return special.log_betainc(b, a, 1 - x)
-
-    def log_cdf(self, x: Array, a: Array, b: Array) -> Array:
-        return special.log_betainc(a, b, x)
-
-
 class Uniform(Distribution):
+    """The uniform distribution on an interval.
+
+    Parameters
+    ----------
+    low, high : array or Node
+        The ends, which are finite. `high` must be above `low`.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> price = model.latent("price", bp.Uniform(4, 10))
+    >>> round(model.prior().scenarios(1000)["price"].mean())
+    7
+    """
+
     support = Interval()
     domains = {"low": REAL, "high": REAL}
 
@@ -344,7 +297,15 @@ class Uniform(Distribution):
 
 
 class Flat(Distribution):
-    """The improper prior that is constant on the real line."""
+    """The improper prior that is constant on the real line. The data must pin the latent down.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> model.observe("y", bp.Normal(model.latent("mean", bp.Flat()), 1), [4, 5, 9])
+    >>> round(bp.fit(model).draws(1000)["mean"].mean())
+    6
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -354,6 +315,14 @@ class Flat(Distribution):
 
 
 class HalfFlat(Flat):
-    """The improper prior that is constant above zero."""
+    """The improper prior that is constant above zero. The data must pin the latent down.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> model.observe("sales", bp.Poisson(model.latent("rate", bp.HalfFlat())), [4, 5, 8])
+    >>> round(bp.fit(model).draws(1000)["rate"].mean())
+    6
+    """
 
     support = NON_NEGATIVE

@@ -94,6 +94,21 @@ def _log_rising(r: Array, k: Array) -> Array:
 
 
 class Poisson(Distribution):
+    """Counts whose variance equals their mean.
+
+    Parameters
+    ----------
+    mean : array or Node
+        Zero or more.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> demand = model.predict("demand", bp.Poisson(12))
+    >>> round(model.prior().scenarios(1000)["demand"].mean())
+    12
+    """
+
     support = COUNTS
     domains = {"mean": NON_NEGATIVE}
 
@@ -119,7 +134,22 @@ class Poisson(Distribution):
 
 
 class NegativeBinomial(Distribution):
-    """Counts with variance mean + mean^2 / dispersion."""
+    """Counts that vary more than a Poisson. Their variance is mean + mean^2 / dispersion.
+
+    Parameters
+    ----------
+    mean : array or Node
+        Zero or more.
+    dispersion : array or Node
+        Above zero. The larger it is, the nearer the counts are to a Poisson.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> demand = model.predict("demand", bp.NegativeBinomial(12, 6))
+    >>> round(model.prior().scenarios(1000)["demand"].std())
+    6
+    """
 
     support = COUNTS
     domains = {"mean": NON_NEGATIVE, "dispersion": POSITIVE}
@@ -183,6 +213,23 @@ def _pooled_logistic(score: Array, successes: Array, failures: Array) -> Array:
 
 
 class Binomial(Distribution):
+    """The number of successes in `n` independent trials.
+
+    Parameters
+    ----------
+    n : array or Node
+        The number of trials, which may be a predicted count.
+    p : array or Node
+        The probability of a success, from 0 to 1.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> shows = model.predict("shows", bp.Binomial(50, 0.9))
+    >>> round(model.prior().scenarios(1000)["shows"].mean())
+    45
+    """
+
     support = COUNTS
     domains = {"n": COUNTS, "p": PROBABILITY}
 
@@ -226,6 +273,21 @@ class Binomial(Distribution):
 
 
 class Bernoulli(Binomial):
+    """A value of 1 with the probability `p`, and otherwise 0.
+
+    Parameters
+    ----------
+    p : array or Node
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> late = model.predict("late", bp.Bernoulli(0.3))
+    >>> print(model.prior().scenarios(1000)["late"].mean().round(1))
+    0.3
+    """
+
     support = BINARY
 
     def __init__(self, p: Any) -> None:

@@ -34,7 +34,22 @@ def _log_complement(p: Array, count: Array) -> Array:
 
 
 class ZeroInflated(Distribution):
-    """Zero with probability `p_zero`, and otherwise a value of `dist`."""
+    """Zero with the probability `p_zero`, and otherwise a value of `dist`.
+
+    Parameters
+    ----------
+    dist : Distribution
+        A distribution of one number. It may be continuous, and counts may be zero on their own too.
+    p_zero : array or Node
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> demand = model.predict("demand", bp.ZeroInflated(bp.Poisson(10), 0.3))
+    >>> round(model.prior().scenarios(1000)["demand"].mean())
+    7
+    """
 
     domains = {"p_zero": PROBABILITY}
 
@@ -89,7 +104,22 @@ class ZeroInflated(Distribution):
 
 
 class Mixture(Distribution):
-    """A value of one of `dists`, chosen with the probabilities on the last axis of `weights`."""
+    """A value of one of several distributions, chosen at random for each cell.
+
+    Parameters
+    ----------
+    weights : array or Node
+        A probability for each part, on the last axis. They sum to 1.
+    dists : list of Distribution
+        The parts. Each is of one number, and they are all counts or all continuous.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> demand = model.predict("demand", bp.Mixture([0.8, 0.2], [bp.Poisson(10), bp.Poisson(40)]))
+    >>> round(model.prior().scenarios(1000)["demand"].mean())
+    16
+    """
 
     has_monotone_quantile = False
 

@@ -77,7 +77,20 @@ class Multivariate(Distribution):
 
 
 class Dirichlet(Multivariate):
-    """Shares that sum to 1 along the last axis."""
+    """Positive shares that sum to 1 along the last axis.
+
+    Parameters
+    ----------
+    alpha : array or Node
+        A number above zero for each of at least two shares. The mean shares are in proportion to them.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> shares = model.latent("shares", bp.Dirichlet([2, 3, 5]))
+    >>> model.prior().draws(1000)["shares"].mean(axis=0).round(1)
+    array([0.2, 0.3, 0.5])
+    """
 
     support = Simplex()
     domains = {"alpha": POSITIVE}
@@ -97,7 +110,22 @@ class Dirichlet(Multivariate):
 
 
 class MultivariateNormal(Multivariate):
-    """Correlated normals along the last axis. Missing entries of a row are integrated out."""
+    """Correlated normals along the last axis. Missing entries of an observed row are integrated out.
+
+    Parameters
+    ----------
+    mean : array or Node
+        A vector, or one number for all entries.
+    cov : array or Node
+        The covariance matrix. It may be singular only in `predict`.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> returns = model.predict("returns", bp.MultivariateNormal([1, 2], [[4, 3], [3, 9]]))
+    >>> print(np.corrcoef(model.prior().scenarios(1000)["returns"].T)[0, 1].round(1))
+    0.5
+    """
 
     domains = {"mean": REAL, "cov": Semidefinite()}
     parameter_ndims = (1, 2)
@@ -162,7 +190,21 @@ class MultivariateNormal(Multivariate):
 
 
 class InverseWishart(Multivariate):
-    """A prior for a covariance matrix of size k, with mean scale / (df - k - 1)."""
+    """A prior for a covariance matrix of size k. Its mean is scale / (df - k - 1).
+
+    Parameters
+    ----------
+    df : float or Node
+        The degrees of freedom, above k - 1. The more they are, the surer the prior.
+    scale : array or Node
+        A symmetric, positive definite matrix.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> model.latent("cov", bp.InverseWishart(10, 7 * np.eye(2)))
+    Node(cov, shape=(2, 2))
+    """
 
     support = Covariance()
     domains = {"df": POSITIVE, "scale": Covariance()}
@@ -198,7 +240,22 @@ class InverseWishart(Multivariate):
 
 
 class LKJ(Multivariate):
-    """A prior for a `dim` x `dim` correlation matrix: uniform at eta = 1, nearer the identity above."""
+    """A prior for a correlation matrix. With standard deviations, it makes a covariance.
+
+    Parameters
+    ----------
+    dim : int
+        The number of rows, at least 2.
+    eta : float or Node
+        Above zero. At 1 all correlation matrices are equally likely, and above 1 those near the identity are favoured.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> sd = model.latent("sd", bp.HalfNormal(1), size=3)
+    >>> model.latent("correlation", bp.LKJ(3, eta=2)) * np.outer(sd, sd)
+    Node(expression, shape=(3, 3))
+    """
 
     support = Correlation()
     domains = {"eta": POSITIVE}

@@ -24,22 +24,24 @@ FARTHEST = 1e100
 
 
 class Truncated(Distribution):
-    """`dist`, given that its value lies from `low` to `high`. For counts, both ends are included.
+    """A value of `dist`, given that it lies from `low` to `high`. For counts, both ends are included.
 
     Values outside cannot occur. If they occur but are recorded as the bound, the data are censored: see
     `Model.observe`.
 
     Parameters
     ----------
-    dist
+    dist : Distribution
         A distribution of one number.
-    low, high
-        Numbers, arrays or nodes. None, or an infinite entry, is no bound.
+    low, high : array or Node, optional
+        None, or an infinite entry, is no bound.
 
     Examples
     --------
-    >>> elasticity = model.latent("elasticity", bp.Truncated(bp.Normal(-1, 1), high=0))
-    >>> model.observe("basket", bp.Truncated(bp.Poisson(mean), low=1), sizes)
+    >>> model = bp.Model()
+    >>> basket = model.predict("basket", bp.Truncated(bp.Poisson(2), low=1))
+    >>> print(model.prior().scenarios(1000)["basket"].min())
+    1.0
     """
 
     def __init__(self, dist: Distribution, low: Any = None, high: Any = None) -> None:

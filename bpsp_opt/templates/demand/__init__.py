@@ -7,7 +7,6 @@ from bpsp_opt.templates.demand.effects import (
     Features,
     Length,
     Paydays,
-    Peaks,
     Price,
     Term,
     Trend,
@@ -15,6 +14,7 @@ from bpsp_opt.templates.demand.effects import (
     Yearly,
 )
 from bpsp_opt.templates.demand.model import demand_model
+from bpsp_opt.templates.demand.peaks import Peaks
 from bpsp_opt.templates.demand.sales import Sales
 
 __all__ = [

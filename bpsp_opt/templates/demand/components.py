@@ -52,7 +52,10 @@ def components(source: Any, series: Any = None) -> pd.DataFrame:
 
     Examples
     --------
-    >>> bp.demand.components(bp.demand_model(sales, horizon=7), "bread").tail(7)
+    >>> dates = pd.date_range("2024-01-01", periods=30)
+    >>> sales = pd.DataFrame({"rye": [9, 12, 10] * 10, "wheat": [31, 26, 33] * 10}, dates)
+    >>> list(bp.demand.components(bp.demand_model(sales, horizon=7), "rye"))
+    ['level', 'season', 'price', 'features', 'selling', 'forecast']
     """
     model = getattr(source, "model", source)
     if not isinstance(model, DemandModel):

@@ -23,6 +23,11 @@ class Level:
         The periods over which evidence on a series' pace fades.
     steps : float
         The chance that a surprising value is the first at a new level.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 28), pd.date_range("2024-01-01", periods=28, freq="D"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Level(drifts=(0.01, 0.04), swings=(0.0,))])
     """
 
     drifts: tuple[float, ...] = (0.01, 0.04, 0.12, 0.35, 1.0)
@@ -60,6 +65,11 @@ class Noise:
         The variance beyond a Poisson's grows as this power of the mean.
     outliers : float
         The chance that a value has nothing to do with the level.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 28), pd.date_range("2024-01-01", periods=28, freq="D"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Noise(outliers=0.01)])
     """
 
     own_sd: float = 0.5
@@ -84,6 +94,11 @@ class Lulls:
         The chance per period that a lull begins.
     end : float
         The chance that it ends after one period. After n periods, the chance is this over n.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 28), pd.date_range("2024-01-01", periods=28, freq="D"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Lulls(start=0.02)])
     """
 
     start: float = 0.005

@@ -32,6 +32,12 @@ class Term:
         The normal prior of a coefficient that all series share.
     own_sd : float
         How far a series is expected to depart from that. The table revises both sds.
+
+    Examples
+    --------
+    >>> dates = pd.date_range("2024-01-01", periods=60)
+    >>> bp.demand.Term("pension", "features", dates.day == 25, mean=0.5, sd=0.5, own_sd=0.1).kind
+    'features'
     """
 
     name: str
@@ -44,7 +50,20 @@ class Term:
 
 @dataclass(frozen=True)
 class Effect:
-    """The parent of such parts. A subclass defines `terms`."""
+    """The parent of the parts that multiply a series' level. Subclass it to add your own.
+
+    A subclass defines `terms(sales)`. That gets the checked table as a `Sales`, and returns a list of `Term`s, which
+    is empty if the part does not apply.
+
+    Examples
+    --------
+    >>> class PensionDay(bp.demand.Effect):
+    ...     def terms(self, sales):
+    ...         return [bp.demand.Term("pension", "features", sales.dates.day == 25, mean=0.5, sd=0.5, own_sd=0.1)]
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 28), pd.date_range("2024-01-01", periods=28))
+    >>> bp.demand_model(sales, parts=[PensionDay()])["pension"].shape
+    (1,)
+    """
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -64,7 +83,20 @@ def _waves(phase: Floats, harmonics: range) -> Floats:
 
 @dataclass(frozen=True)
 class Weekdays(Effect):
-    """An effect for each day of the week, in a daily table."""
+    """An effect on the log of demand for each day of the week. It applies to daily tables.
+
+    Parameters
+    ----------
+    sd : float
+        The prior standard deviation of each effect that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 28), pd.date_range("2024-01-01", periods=28, freq="D"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Weekdays(sd=0.05)])
+    """
 
     sd: float = 0.2
     own_sd: float = 0.08
@@ -77,7 +109,22 @@ class Weekdays(Effect):
 
 @dataclass(frozen=True)
 class Yearly(Effect):
-    """Waves over the year. The sds are those of the slowest; faster ones are expected to be smaller."""
+    """Up to six waves over the year, in the log of demand. It applies from 11 months of history.
+
+    The sds are those of the slowest wave. Faster ones are expected to be smaller.
+
+    Parameters
+    ----------
+    sd : float
+        The prior standard deviation of the wave that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 24), pd.date_range("2024-01-01", periods=24, freq="MS"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Yearly(sd=0.3)])
+    """
 
     sd: float = 0.08
     own_sd: float = 0.06
@@ -95,7 +142,20 @@ class Yearly(Effect):
 
 @dataclass(frozen=True)
 class Paydays(Effect):
-    """Waves over the month, in a table of days, weeks or half-months."""
+    """Two waves over the month, in the log of demand. It applies to half-months or finer, from two months of history.
+
+    Parameters
+    ----------
+    sd : float
+        The prior standard deviation of each wave that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 16), pd.date_range("2024-01-01", periods=16, freq="W"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Paydays(sd=0.1)])
+    """
 
     sd: float = 0.015
     own_sd: float = 0.015
@@ -108,72 +168,21 @@ class Paydays(Effect):
 
 
 @dataclass(frozen=True)
-class Peaks(Effect):
-    """How far the same days or week stood out in other years, in the series and in the whole table.
-
-    The coefficient is the share of such a peak that comes back.
-    """
-
-    mean: float = 0.2
-    sd: float = 0.3
-    own_sd: float = 0.15
-
-    def terms(self, sales: Sales) -> list[Term]:
-        if sales.years < 1 or sales.days > 7:
-            return []
-        stride = 7 if sales.days == 1 else 1  # days are compared with the same weekday
-        # One series' peak may be a mistake, so none of it is expected back until the table shows otherwise.
-        values = sales.values * (sales.days / sales.lengths[: sales.periods, None])
-        found = [(_standing_out(values, stride), 0.0)]
-        if len(sales.series) > 1:
-            total = pd.DataFrame(without_extremes(values)).mean(axis=1).to_numpy()
-            found.append((_standing_out(total[:, None] * len(sales.series), stride), self.mean))
-        years = [YEAR, 364] if sales.days == 1 else [YEAR]  # some feasts keep their date, and some their weekday
-        echoes = [(peaks, year, mean / len(years)) for year in years for peaks, mean in found]
-        echoes.append((_plateaus(values, stride), YEAR, 0.0))
-        return [
-            Term("peaks", "season", _in_other_years(peaks, sales, year)[:, None], mean, self.sd, self.own_sd)
-            for peaks, year, mean in echoes
-        ]
-
-
-@quietly
-def _standing_out(values: Floats, stride: int, reach: int = 3, largest: float = 3.0) -> Floats:
-    """The log ratio of each value to its neighbours' median, kept only as far as it is more than noise.
-
-    A ratio beyond `largest` is taken for a mistake.
-    """
-    padded = np.pad(np.where(values > 0, values, np.nan), [(reach * stride,) * 2, (0, 0)], constant_values=np.nan)
-    around = np.sort([padded[k * stride :][: len(values)] for k in range(2 * reach + 1) if k != reach], axis=0)
-    count = np.sum(~np.isnan(around), axis=0, keepdims=True)
-    usual = sum(np.take_along_axis(around, k, axis=0)[0] for k in ((count - 1) // 2, count // 2)) / 2
-    ratios = np.where((values > 0) & (count[0] >= reach), np.log(values / usual), np.nan)
-    noise = np.pi / 2 * (np.nansum(np.abs(ratios), axis=0) / np.sum(~np.isnan(ratios), axis=0)) ** 2 + 1 / usual
-    return np.where(np.abs(ratios) > largest, 0, ratios**3 / (ratios**2 + 4 * noise))
-
-
-def _plateaus(values: Floats, stride: int) -> Floats:
-    """Stretches far from a series' median, as log ratios to it. Their edges are too sharp for waves."""
-    logs = pd.DataFrame(np.log(np.where(values > 0, values, np.nan)))
-    ratios = (logs.rolling(2 * stride + 1, center=True, min_periods=stride).median() - logs.median()).to_numpy()
-    return ratios**3 / (ratios**2 + 1)
-
-
-def _in_other_years(peaks: Floats, sales: Sales, year: float) -> Floats:
-    """For each date, the mean of the peaks a whole number of years away."""
-    past, total, count = sales.middles[: sales.periods], *np.zeros((2, len(sales.dates), peaks.shape[1]))
-    for shift in range(-int(sales.years), int(sales.years + sales.horizon * sales.days / YEAR) + 1):
-        if shift:
-            then = sales.middles - (pd.DateOffset(years=shift) if year == YEAR else pd.Timedelta(days=year * shift))
-            rows = past.get_indexer(then, "nearest", tolerance=pd.Timedelta(days=sales.days / 2))
-            found = np.where((rows >= 0)[:, None], peaks[rows], np.nan)
-            total, count = total + np.nan_to_num(found), count + ~np.isnan(found)
-    return total / np.maximum(count, 1)
-
-
-@dataclass(frozen=True)
 class Length(Effect):
-    """The power of a period's length, where periods differ: 1 if demand is in proportion to the days."""
+    """The power of a period's length, where periods differ. It is 1 if demand is in proportion to the days.
+
+    Parameters
+    ----------
+    mean, sd : float
+        The normal prior of the power that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both sds.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 12), pd.date_range("2024-01-01", periods=12, freq="MS"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Length(mean=1, sd=0.01)])
+    """
 
     mean: float = 1.0
     sd: float = 0.4
@@ -187,7 +196,22 @@ class Length(Effect):
 
 @dataclass(frozen=True)
 class Trend(Effect):
-    """Growth per year. Ahead, it fades after about as long as it was seen."""
+    """Growth per year in the log of demand. It applies from 11 months of history, or with period numbers.
+
+    Ahead, it fades after about as long as it was seen.
+
+    Parameters
+    ----------
+    sd : float
+        The prior standard deviation of the growth that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both.
+
+    Examples
+    --------
+    >>> sales = pd.Series(np.resize([9, 12, 10, 14, 11], 24), pd.date_range("2024-01-01", periods=24, freq="MS"))
+    >>> model = bp.demand_model(sales, parts=[bp.demand.Trend(sd=0.5)])
+    """
 
     sd: float = 0.1
     own_sd: float = 0.05
@@ -202,7 +226,22 @@ class Trend(Effect):
 
 @dataclass(frozen=True)
 class Price(Effect):
-    """An elasticity per series: the power of its price."""
+    """An elasticity for each series, which is the power of its price. It applies with `prices`.
+
+    Parameters
+    ----------
+    mean, sd : float
+        The normal prior of the elasticity that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both sds.
+
+    Examples
+    --------
+    >>> prices = pd.Series([2.0, 2.0, 1.5, 2.0, 2.0, 1.5], pd.date_range("2024-01-01", periods=6))
+    >>> sales = pd.Series([10, 12, 21, 9, 11], prices.index[:5])
+    >>> bp.demand_model(sales, prices=prices, parts=[bp.demand.Price(mean=-2)])["elasticity"].shape
+    (1,)
+    """
 
     mean: float = -1.0
     sd: float = 1.0
@@ -216,7 +255,25 @@ class Price(Effect):
 
 @dataclass(frozen=True)
 class Features(Effect):
-    """An effect per feature. The sds are for a switch of 0 and 1, and half as large per sd of any other."""
+    """An effect on the log of demand for each of the `features`.
+
+    A feature of 0 and 1 is a switch, and the sds are for that. For any other they are half as large per sd of the
+    feature, which is taken relative to each series' mean if it is positive.
+
+    Parameters
+    ----------
+    sd : float
+        The prior standard deviation of each effect that all series share.
+    own_sd : float
+        How far one series is expected to depart from that. The table revises both.
+
+    Examples
+    --------
+    >>> offer = pd.Series([0, 0, 1, 0, 0, 1], pd.date_range("2024-01-01", periods=6))
+    >>> sales = pd.Series([10, 12, 21, 9, 11], offer.index[:5])
+    >>> bp.demand_model(sales, features={"offer": offer}, parts=[bp.demand.Features(sd=1)])["offer_effect"].shape
+    (1,)
+    """
 
     sd: float = 0.3
     own_sd: float = 0.12

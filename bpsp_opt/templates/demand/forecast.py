@@ -6,8 +6,9 @@ import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.model.distributions.base import Distribution
-from bpsp_opt.model.distributions.continuous import Gamma, LogNormal, Normal
+from bpsp_opt.model.distributions.continuous import LogNormal, Normal
 from bpsp_opt.model.distributions.counts import NegativeBinomial
+from bpsp_opt.model.distributions.gammas import Gamma
 from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
 from bpsp_opt.templates.demand import shared_drift, together

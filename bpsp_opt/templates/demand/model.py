@@ -11,6 +11,7 @@ from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 from bpsp_opt.templates.demand.effects import Effect
 from bpsp_opt.templates.demand.forecast import Forecast
 from bpsp_opt.templates.demand.learning import learn
+from bpsp_opt.templates.demand.peaks import Peaks
 from bpsp_opt.templates.demand.sales import Sales
 
 MAX_HORIZON = 1000
@@ -23,7 +24,7 @@ PARTS: tuple[Part, ...] = (
     effects.Weekdays(),
     effects.Paydays(),
     effects.Yearly(),
-    effects.Peaks(),
+    Peaks(),
     effects.Length(),
     effects.Price(),
     effects.Features(),
@@ -41,7 +42,7 @@ def demand_model(
     parts: Sequence[Part] = (),
     without: Sequence[type] = (),
 ) -> Model:
-    """A model of the coming demand for every series in a table of sales.
+    """Build a model of the coming demand for every series in a table of sales.
 
     Each series has its own level, pace, noise, seasons and lulls, under priors learnt from all series. The history is
     filtered when the model is built, so the latents are today's unknowns: "level" (a log), "elasticity" and
@@ -50,9 +51,10 @@ def demand_model(
     Parameters
     ----------
     history : DataFrame or Series
-        Dates x series. NaN, or a missing date, means closed or not listed. See `bp.tidy_history`.
+        Dates x series. NaN, or a missing date, means closed or not listed. See `bp.tidy_history`. It may
+        have up to 20,000,000 cells, and the last 1,500 periods are read.
     horizon : int
-        The number of periods to predict.
+        The number of periods to predict, up to 1,000.
     features : dict, optional
         From names to a Series by date, or a DataFrame like the history. Each runs through the horizon.
     stockouts : DataFrame, optional
@@ -75,8 +77,13 @@ def demand_model(
 
     Examples
     --------
-    >>> model = bp.demand_model(sales, horizon=7, prices=prices, parts=[bp.demand.Price(mean=-2)])
-    >>> result = bp.solve(problem, bp.fit(model))
+    >>> dates = pd.date_range("2024-01-01", periods=30)
+    >>> sales = pd.DataFrame({"rye": [9, 12, 10] * 10, "wheat": [31, 26, 33] * 10}, dates)
+    >>> scenarios = bp.fit(bp.demand_model(sales, horizon=7)).scenarios(256)
+    >>> scenarios["demand_by_period"].shape
+    (256, 7, 2)
+    >>> np.median(scenarios["demand"], axis=0).round(-1)
+    array([ 70., 210.])
     """
     sales = Sales(history, whole_number("horizon", horizon, most=MAX_HORIZON), features, stockouts, prices, attributes)
     level, noise, lulls, *chosen = _chosen(parts, without)

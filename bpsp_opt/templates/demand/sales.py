@@ -25,7 +25,7 @@ Judge = Callable[
 
 
 class Sales:
-    """What the parts of a demand model may read.
+    """The checked table, as `demand_model` hands it to the `terms` method of an `Effect`.
 
     Attributes
     ----------
@@ -42,6 +42,15 @@ class Sales:
     features : dict
         Arrays of dates x series, or dates x 1.
     prices : dates x series, or None
+
+    Examples
+    --------
+    >>> class Peek(bp.demand.Effect):
+    ...     def terms(self, sales):
+    ...         print(sales.periods, sales.horizon, len(sales.dates))
+    ...         return []
+    >>> model = bp.demand_model(pd.Series([9, 12, 10], pd.date_range("2024-01-01", periods=3)), 2, parts=[Peek()])
+    3 2 5
     """
 
     @quietly
