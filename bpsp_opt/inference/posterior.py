@@ -152,7 +152,7 @@ class Posterior(Portable, Reported):
         >>> model = bp.Model()
         >>> demand = model.predict("demand", bp.Poisson(model.latent("rate", bp.Gamma(2, 1))))
         >>> list(model.prior().scenarios(100).to_frame())
-        ['rate', 'demand']
+        ['rate', 'demand', 'weight']
         """
         return self._sample([], n, seed)
 

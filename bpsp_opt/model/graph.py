@@ -28,6 +28,7 @@ SPECIAL = (
     "ndtr",
     "log_ndtr",
     "xlogy",
+    "log_chances",
     "where",
     "add",
     "subtract",

@@ -38,7 +38,7 @@ class Model:
     >>> model.observe("sales", bp.Poisson(rate), [3, 5, 4, 6])
     >>> demand = model.predict("demand", bp.Poisson(rate))
     >>> model
-    Model(latents: rate; data: sales; outcomes: demand)
+    Model(latents: 'rate'; data: 'sales'; outcomes: 'demand')
     """
 
     def __init__(self) -> None:
@@ -182,6 +182,7 @@ class Model:
         upper : array, optional
             The real value lay from `data` to `upper`, both included. Where `upper` equals the data or is NaN,
             the value is exact. `inf` in `upper` is right censoring, and `-inf` in `data` is left censoring.
+            NaN in `data` is missing, whatever `upper` says.
 
         Examples
         --------

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bpsp_opt.arrays import Array, Floats, Mask, quietly
 from bpsp_opt.errors import DataError, ModelError
@@ -135,6 +136,12 @@ def _censoring(name: str, censored: Any, table: Node, present: Array) -> Array:
     if not isinstance(flags.op, Constant) or flags.shape not in ((), table.shape):
         raise DataError(f"{owner} has shape {flags.shape}. Give booleans in the data's shape, {table.shape}.")
     flags = in_label_order(flags, table.labels)
+    for own, dates in zip(flags.labels, table.labels):
+        if isinstance(own, pd.DatetimeIndex) and isinstance(dates, pd.DatetimeIndex) and not own.equals(dates):
+            raise DataError(
+                f"{owner} has other dates than the data. Give both the same index, or pass a plain array to match "
+                "by position."
+            )
     values = np.broadcast_to(flags.op.value, table.shape)  # type: ignore[attr-defined]
     wrong = present & (values != 0) & (values != 1)
     refuse_cells(wrong, values, owner, "it must be True or False wherever there is data.", table.labels)

@@ -67,11 +67,12 @@ class Simulator:
 def draw(op: Random, points: Array, arguments: list[Array]) -> Array:
     distribution, shape = op.distribution, (len(points), *op.shape)
     parameters = op.aligned(arguments)
-    for (name, domain), value in zip(distribution.domains.items(), parameters):
-        if not distribution.event_ndim and not (inside := domain.contains(value)).all():
+    for fault in distribution.faults(*parameters):
+        if fault.where.any():
+            example = np.broadcast_to(fault.values, fault.where.shape)[fault.where][0]
             raise ModelError(
-                f"The {name} of the {distribution.name} of {op.name!r} must be {domain.description}, but it "
-                f"is {value[~inside][0]:g} in some draws. Give it a prior with that support, or transform it."
+                f"The {fault.what} of {op.name!r} must be {fault.must}, but it is {example:g} in some draws. "
+                "Give it a prior with that support, or transform it."
             )
     try:
         return np.broadcast_to(distribution.quantile(points.reshape(shape), *parameters), shape)

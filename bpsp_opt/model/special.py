@@ -14,6 +14,7 @@ from autograd.tracer import getval, isbox
 from scipy import special as sc
 
 from bpsp_opt.arrays import Array, Shape
+from bpsp_opt.model.linalg import ROUNDING
 
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 UNDERFLOW = 1e-250
@@ -66,6 +67,14 @@ ndtr = _with_partials(sc.ndtr, lambda _, x: np.exp(-x * x / 2 - LOG_SQRT_2PI))
 log_ndtr = _with_partials(sc.log_ndtr, lambda result, x: np.exp(-x * x / 2 - LOG_SQRT_2PI - result))
 xlogy = _with_partials(sc.xlogy, lambda _, x, y: np.log(y), lambda _, x, y: x / np.where(x == 0, 1, y))
 where = _with_partials(np.where, lambda *_: 0.0, lambda _, c, *__: c != 0, lambda _, c, *__: c == 0)
+
+
+def _log_chances(count: Array, p: Array) -> Array:
+    """count x log(p). A negative p is undefined even if it never came up, or the other chances could pass 1."""
+    return np.where(p < -ROUNDING, np.nan, sc.xlogy(count, p))
+
+
+log_chances = _with_partials(_log_chances, lambda _, x, p: np.log(p), lambda _, x, p: x / np.where(x == 0, 1, p))
 
 
 def log_complement(log_p: Array) -> Array:

@@ -1,8 +1,8 @@
 """`Distribution`: what every distribution provides, and what a user's subclass must."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import autograd.numpy as anp
 import numpy as np
@@ -17,6 +17,18 @@ from bpsp_opt.model.pooling import Cells
 from bpsp_opt.model.special import IMPOSSIBLE
 from bpsp_opt.model.supports import Support
 from bpsp_opt.tables import Labels, first_true, place
+
+
+class Fault(NamedTuple):
+    """Where the values of a parameter, which is `what`, are not as they `must` be."""
+
+    where: Mask
+    values: Floats
+    what: str
+    must: str
+
+    def within(self, used: Mask) -> "Fault":
+        return self._replace(where=self.where & used)
 
 
 class Distribution:
@@ -184,6 +196,11 @@ class Distribution:
     def check_has_density(self, owner: str) -> None:
         """Refuse parameters at which values can be drawn, but have no density."""
 
+    def faults(self, *parameters: Floats) -> Iterator[Fault]:
+        """Each rule on the parameters of an outcome, with the draws that break it."""
+        for (name, domain), values in zip(self.domains.items(), () if self.event_ndim else parameters):
+            yield Fault(~domain.contains(values), values, f"{name} of the {self.name}", domain.description)
+
     def typical(self, shape: Shape, parameters: list[Array], is_outcome: bool) -> Array:
         """A central value, for starting points and for finding shapes."""
         support = self.values_lie_in
@@ -227,6 +244,10 @@ class Distribution:
 def check_part(owner: str, part: Any) -> None:
     if not isinstance(part, Distribution) or part.event_ndim:
         raise ModelError(f"{owner} is built from distributions of one number, such as Poisson; not {part!r}.")
+
+
+def share_fault(what: str, share: Floats) -> Fault:
+    return Fault(~(share >= -ROUNDING), share, what, supports.PROBABILITY.description)
 
 
 def checked_shares(value: Any, owner: str) -> Node:

@@ -1,5 +1,6 @@
 """Distributions of a choice among categories, and of the counts of many such choices."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import autograd.numpy as anp
@@ -8,13 +9,13 @@ import numpy as np
 from bpsp_opt.arrays import Array, Floats, Mask, Shape
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.model import special
-from bpsp_opt.model.distributions.base import Distribution, checked_shares
+from bpsp_opt.model.distributions.base import Distribution, Fault, checked_shares, share_fault
 from bpsp_opt.model.distributions.counts import Binomial
 from bpsp_opt.model.distributions.multivariate import Multivariate
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.nodes import Node, aligned, in_label_order
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.special import TINY, gammaln, xlogy
+from bpsp_opt.model.special import TINY, gammaln, log_chances
 from bpsp_opt.model.supports import COUNTS, PROBABILITY
 from bpsp_opt.tables import Labels
 
@@ -67,8 +68,11 @@ class Categorical(Distribution):
         return ~COUNTS.contains(x) | (x >= len(self.nodes)), f"a whole number from 0 to {len(self.nodes) - 1}"
 
     def likelihood(self, cells: Cells) -> list[Op]:
-        chosen = (cells.where(cells.values == k).pool(self.parameters[int(k)]) for k in np.unique(cells.values))
-        return [elementwise("xlogy", groups.sum(), *groups.ops) for groups in chosen]
+        pools = enumerate(map(cells.pool, self.parameters))
+        return [elementwise("log_chances", groups.sum(cells.values == k), *groups.ops) for k, groups in pools]
+
+    def faults(self, *shares: Array) -> Iterator[Fault]:
+        return (share_fault(f"p of the {self.name}", share) for share in shares)
 
 
 class Multinomial(Multivariate):
@@ -108,7 +112,7 @@ class Multinomial(Multivariate):
         return self.with_nodes([in_label_order(n, labels[:-1]), in_label_order(p, labels)])
 
     def log_density(self, x: Array, n: Array, p: Array) -> Array:
-        return gammaln(n + 1) + anp.sum(xlogy(x, p) - gammaln(x + 1), axis=-1)
+        return gammaln(n + 1) + anp.sum(log_chances(x, p) - gammaln(x + 1), axis=-1)
 
     def quantile(self, u: Array, n: Array, p: Array) -> Array:
         """Each category in turn takes a binomial share of the choices that are left."""
@@ -136,4 +140,4 @@ class Multinomial(Multivariate):
             raise DataError("A row of Multinomial counts must be complete or wholly missing. Drop partial rows.")
         groups = cells.pool(self.parameters[1])
         orderings = np.nansum(special.gammaln(table.sum(axis=-1) + 1)) - gammaln(cells.values + 1).sum()
-        return [elementwise("xlogy", groups.sum(cells.values), *groups.ops), Constant(orderings)]
+        return [elementwise("log_chances", groups.sum(cells.values), *groups.ops), Constant(orderings)]

@@ -1,5 +1,6 @@
 """Distributions of one real number."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy import special as sc
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
-from bpsp_opt.model.distributions.base import Distribution
+from bpsp_opt.model.distributions.base import Distribution, Fault
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.pooling import Cells
 from bpsp_opt.model.special import LOG_SQRT_2PI
@@ -287,6 +288,10 @@ class Uniform(Distribution):
         return special.where(
             overlap > 0, anp.log(special.where(overlap > 0, overlap, 1.0) / (high - low)), special.IMPOSSIBLE
         )
+
+    def faults(self, low: Array, high: Array) -> Iterator[Fault]:  # type: ignore[override]
+        yield from super().faults(low, high)
+        yield Fault(high < low, high, f"high of the {self.name}", "above its low")
 
     def bounds(self) -> tuple[Any, Any]:
         return self.nodes[0], self.nodes[1]

@@ -5,6 +5,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 from scipy import special as sc
 
 from bpsp_opt.arrays import Array, ranges
@@ -13,7 +14,7 @@ from bpsp_opt.model.distributions.base import Distribution
 from bpsp_opt.model.distributions.count_quantiles import count_quantile
 from bpsp_opt.model.graph import Batched, Constant, Elementwise, Gather, Op, elementwise, folded, pad
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.special import TINY, gammaln, xlogy
+from bpsp_opt.model.special import TINY, gammaln, log_chances, xlogy
 from bpsp_opt.model.supports import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITY
 
 
@@ -93,6 +94,12 @@ def _log_rising(r: Array, k: Array) -> Array:
     return special.log_rising(r, k)
 
 
+def _capped(dispersion: Array, mean: Array) -> Array:
+    """Beyond this the counts are a Poisson's, and dispersion / (mean + dispersion) would round to 1."""
+    most = 1e8 * (1 + getval(mean))
+    return dispersion if np.all(dispersion < most) else anp.minimum(dispersion, most)
+
+
 class Poisson(Distribution):
     """Counts whose variance equals their mean.
 
@@ -170,13 +177,15 @@ class NegativeBinomial(Distribution):
 
     @staticmethod
     def _cdf(k: Array, mean: Array, dispersion: Array) -> Array:
-        dispersion = np.minimum(dispersion, 1e8 * (1 + mean))  # Poisson by then, and the ratio would round to 1
+        dispersion = _capped(dispersion, mean)
         return sc.betainc(dispersion, k + 1, dispersion / (mean + dispersion))
 
     def log_survival(self, x: Array, mean: Array, dispersion: Array) -> Array:
+        dispersion = _capped(dispersion, mean)
         return special.log_betainc(x, dispersion, mean / (mean + dispersion))
 
     def log_cdf(self, x: Array, mean: Array, dispersion: Array) -> Array:
+        dispersion = _capped(dispersion, mean)
         return special.log_betainc(dispersion, x + 1, dispersion / (mean + dispersion))
 
     def likelihood(self, cells: Cells) -> list[Op]:
@@ -205,7 +214,7 @@ class NegativeBinomial(Distribution):
 
 
 def _pooled_binomial(p: Array, successes: Array, failures: Array) -> Array:
-    return xlogy(successes, p) + xlogy(failures, 1 - p)
+    return log_chances(successes, p) + log_chances(failures, 1 - p)
 
 
 def _pooled_logistic(score: Array, successes: Array, failures: Array) -> Array:

@@ -14,6 +14,8 @@ from bpsp_opt.model.pooling import Cells
 from bpsp_opt.model.special import gammaln
 from bpsp_opt.model.supports import NON_NEGATIVE, POSITIVE, UNIT
 
+FAR = 40.0  # nats, beyond which a ratio is lost in rounding
+
 
 def _pooled_gamma(shape: Array, rate: Array, count: Array, total: Array, log_total: Array) -> Array:
     return count * (shape * anp.log(rate) - gammaln(shape)) + (shape - 1) * log_total - rate * total
@@ -196,6 +198,11 @@ class Weibull(Distribution):
 
     def log_survival(self, x: Array, shape: Array, scale: Array) -> Array:
         return -((x / scale) ** shape)
+
+    def log_cdf(self, x: Array, shape: Array, scale: Array) -> Array:
+        log_power = shape * anp.log(x / scale)
+        held = anp.clip(log_power, -FAR, FAR)  # below, the CDF is the power itself; above, it is 1
+        return special.log_complement(-anp.exp(held)) + anp.minimum(log_power + FAR, 0.0)
 
 
 class Beta(Distribution):

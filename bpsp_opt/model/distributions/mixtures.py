@@ -9,7 +9,7 @@ import numpy as np
 from bpsp_opt.arrays import Array
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
-from bpsp_opt.model.distributions.base import Distribution, check_part, checked_shares
+from bpsp_opt.model.distributions.base import Distribution, Fault, check_part, checked_shares, share_fault
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.nodes import as_node
 from bpsp_opt.model.pooling import Cells
@@ -30,7 +30,7 @@ def _inside(part: Distribution, x: Array, parameters: Sequence[Array], wanted: A
 
 
 def _log_complement(p: Array, count: Array) -> Array:
-    return special.xlogy(count, 1 - p)
+    return special.log_chances(count, 1 - p)
 
 
 class ZeroInflated(Distribution):
@@ -60,17 +60,18 @@ class ZeroInflated(Distribution):
         inner = dist.values_lie_in
         self.support = COUNTS if inner.discrete else NON_NEGATIVE if _is_non_negative(dist) else REAL
         self.has_atoms = not inner.discrete
+        self._part_has_zeros = inner.discrete or dist.has_atoms
         self.has_monotone_quantile = dist.has_monotone_quantile and self.support is not REAL
 
     def log_density(self, x: Array, p_zero: Array, *rest: Array) -> Array:
-        usual = _inside(self.part, x, rest, (x != 0) | self.values_lie_in.discrete) + anp.log1p(-p_zero)
+        usual = _inside(self.part, x, rest, (x != 0) | self._part_has_zeros) + anp.log1p(-p_zero)
         return anp.logaddexp(usual, special.where(x == 0, anp.log(p_zero + TINY), IMPOSSIBLE))
 
     def log_zero(self, p_zero: Array, *rest: Array) -> Array:  # type: ignore[override]
         inflated = anp.log(p_zero + TINY)
         return (
             anp.logaddexp(inflated, anp.log1p(-p_zero) + self.part.log_zero(*rest))
-            if self.values_lie_in.discrete
+            if self._part_has_zeros
             else inflated
         )
 
@@ -85,6 +86,10 @@ class ZeroInflated(Distribution):
     def log_survival(self, x: Array, *parameters: Array) -> Array:
         return self.log_between(x, np.inf, *parameters)
 
+    def faults(self, p_zero: Array, *rest: Array) -> Iterator[Fault]:  # type: ignore[override]
+        yield from super().faults(p_zero)
+        yield from (fault.within(p_zero < 1) for fault in self.part.faults(*rest))
+
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         wrong, description = self.part.impossible(x, censored)
         return wrong & (x != 0), f"zero or {description}"
@@ -93,7 +98,7 @@ class ZeroInflated(Distribution):
         """Cells that are not zero keep the part's own sufficient statistics."""
         terms = []
         if (cells.values == 0).any():
-            groups = cells.where(cells.values == 0).pool(*self.parameters[: None if self.values_lie_in.discrete else 1])
+            groups = cells.where(cells.values == 0).pool(*self.parameters[: None if self._part_has_zeros else 1])
             terms.append(elementwise("multiply", groups.sum(), elementwise(self.log_zero, *groups.ops)))
         if cells.values.any():
             others = cells.where(cells.values != 0)
@@ -153,6 +158,8 @@ class Mixture(Distribution):
         terms = []
         for weight, part, own in self._split(parameters):
             possible = part.values_lie_in.contains(special.getval(x))
+            if self.has_atoms and not part.has_atoms:  # beside the probability of zero, a density there is nothing
+                possible = possible & (x != 0)
             density = part.log_density(x, *own) if np.all(possible) else _inside(part, x, own, possible)
             terms.append(anp.log(weight + TINY) + density)
         return special.logsumexp(terms)
@@ -172,6 +179,11 @@ class Mixture(Distribution):
 
     def log_survival(self, x: Array, *parameters: Array) -> Array:
         return self.log_between(x, np.inf, *parameters)
+
+    def faults(self, *parameters: Array) -> Iterator[Fault]:
+        for weight, part, own in self._split(parameters):
+            yield share_fault(f"weights of the {self.name}", weight)
+            yield from (fault.within(weight > 0) for fault in part.faults(*own))
 
     def impossible(self, x: Array, censored: Array) -> tuple[Array, str]:
         verdicts = [part.impossible(x, censored) for part in self.parts]

@@ -1,5 +1,6 @@
 """A distribution restricted to an interval."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import autograd.numpy as anp
@@ -8,7 +9,7 @@ import numpy as np
 from bpsp_opt.arrays import Array, Floats, Mask, quietly
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
-from bpsp_opt.model.distributions.base import Distribution, check_part
+from bpsp_opt.model.distributions.base import Distribution, Fault, check_part
 from bpsp_opt.model.distributions.continuous import Flat
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.nodes import as_node
@@ -89,6 +90,13 @@ class Truncated(Distribution):
     def log_survival(self, x: Array, *parameters: Array) -> Array:
         return self.log_between(x, np.inf, *parameters)
 
+    def faults(self, low: Array, high: Array, *rest: Array) -> Iterator[Fault]:  # type: ignore[override]
+        yield from self.part.faults(*rest)
+        yield Fault(high < low, high, f"high of the {self.name}", "above its low")
+        is_point = (low == high) & (not self.values_lie_in.discrete)
+        is_empty = ~(self._log_mass(low, high, *rest) > IMPOSSIBLE / 2) & ~is_point
+        yield Fault(is_empty, low, f"low of the {self.name}", f"one that leaves its {self.part.name} some value")
+
     def impossible(self, x: Floats, censored: Mask) -> tuple[Mask, str]:
         wrong, description = self.part.impossible(x, censored)
         low, high = (op.value if isinstance(op, Constant) else np.nan for op in self.parameters[:2])
@@ -128,4 +136,4 @@ def _bisected(dist: Distribution, target: Floats, low: Floats, high: Floats, *pa
         middle = (left + right) / 2
         reached = dist.log_between(low, value(middle), *parameters) >= target
         left, right = np.where(reached, left, middle), np.where(reached, middle, right)
-    return np.where(dist.has_atoms & (left < 0) & (right >= 0), 0.0, value(right))
+    return np.where(dist.has_atoms & (left <= 0) & (right >= 0), 0.0, value(right))
