@@ -12,6 +12,7 @@ from bpsp_opt.model.model import Model
 from bpsp_opt.sampling import EDGE, generator
 from bpsp_opt.tables import entry_names
 
+DIRECT = "direct draws"
 CHAINS = 4
 MOST_DRAWS = 1000  # in each chain, where draws are independent
 MOST_VALUES = 1 << 25
@@ -32,7 +33,8 @@ class Sampling:
     def rows(self) -> list[tuple[str, str]]:
         rows = [("Blocks", f"{self.blocks:,}"), ("Modes", f"{self.modes}" + " at most in a block" * (self.blocks > 1))]
         if self.by_chain is None:
-            khat = "not needed: the weights are bounded" if np.isnan(self.khat) else f"{self.khat:.2f}"
+            why = "the draws are direct" if self.method == DIRECT else "the weights are bounded"
+            khat = f"not needed: {why}" if np.isnan(self.khat) else f"{self.khat:.2f}"
             return [*rows, ("Weights' k-hat", khat), ("Divergences", "none: no chains were run")]
         return [
             *rows,
@@ -64,9 +66,11 @@ def chains(model: Model, belief: Belief, sampling: Sampling | None) -> dict[str,
 
 @quietly
 def diagnostic_table(model: Model, belief: Belief, sampling: Sampling | None) -> pd.DataFrame:
-    """NaN where the posterior is not a sample."""
+    """NaN where the posterior is an approximation. Direct draws have no error but that of their own number."""
     names = [entry for op in model.latents for entry in entry_names(op.name, op.shape, model[op.name].labels)]
     result = pd.DataFrame(np.nan, names, ["r_hat", "ess"])
+    if sampling is not None and sampling.method == DIRECT:
+        return result.assign(r_hat=1.0, ess=np.inf)
     if not isinstance(belief, Particles) or len(belief.weights) < 4 * CHAINS:
         return result
     from arviz_stats.base import array_stats  # a second to import

@@ -79,10 +79,17 @@ def fit(model: Model, family: str = "auto", seed: int = 0, start: Posterior | No
         density = Density(calibrated)
     if family == "auto":  # low rank converges too slowly to be a default
         family = "fullrank" if elbo.affords_full_rank(density) else "meanfield"
+    if density.is_known_normal:
+        return _fitted(density, family, _known_normal(density), seed)
     if start is not None and start.model.latents:
         with suppress(Error):  # a start that leads nowhere must not change the answer
             return _updated(density, family, start, seed)
     return _fitted(density, family, elbo.rough_fit(density, rng), seed)
+
+
+def _known_normal(density: Density) -> MeanField:
+    by_latent = [[np.broadcast_to(arg.compute(), op.shape).ravel() for arg in op.args] for op in density.model.latents]
+    return MeanField(*map(np.concatenate, zip(*by_latent)))
 
 
 def _updated(density: Density, family: str, start: Posterior, seed: int) -> Posterior:

@@ -105,7 +105,8 @@ class Posterior(Portable, Reported):
     def _sample(self, names: list[str], n: int, seed: int) -> Scenarios:
         predictive, rng = self.predictive(names), generator(seed)
         points = predictive.points(whole_number("The number of draws", n), rng)
-        return predictive.at(points[rng.permutation(n)])  # so that any part of it is a fair sample too
+        rng.shuffle(points)  # so that any part of it is a fair sample too
+        return predictive.at(points)
 
     def draws(self, n: int, seed: int = 0) -> dict[str, Floats]:
         """Draw the latents, and the named expressions that depend on no outcome.

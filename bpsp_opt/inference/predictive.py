@@ -1,6 +1,7 @@
 """Scenarios of chosen names, from a belief about the latents."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,26 @@ from bpsp_opt.inference.what_ifs import Assignment, WhatIfs
 from bpsp_opt.model.graph import Op, in_order
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.nodes import Node
-from bpsp_opt.model.simulate import Simulator, is_latent, uniform_spans
+from bpsp_opt.model.simulate import Simulator, is_latent, runs_users_code, uniform_spans
+from bpsp_opt.model.threads import MAX_THREADS, in_threads
 from bpsp_opt.sampling import nested_uniforms, uniforms
 from bpsp_opt.scenarios import Scenarios, check_size
 
 CHUNK = 1 << 18  # numbers in the largest array of one chunk of scenarios, so that it stays in the cache
+
+
+class _Unshared(np.ndarray):
+    """Marks an array that nothing else holds."""
+
+
+class _Drawn(Scenarios):
+    """Takes over such arrays. Paging in fresh memory for a copy takes as long as drawing them."""
+
+    def _add(self, name: str, data: Any, labels: Any) -> None:
+        is_unshared = isinstance(data, _Unshared)
+        super()._add(name, data[:1] if is_unshared else data, labels)
+        if is_unshared:
+            self._values[name] = np.asarray(data)
 
 
 class Predictive:
@@ -36,6 +52,7 @@ class Predictive:
         drawn = model.named if changes else self.nodes  # a what-if may read any name
         self.spans = uniform_spans(node.op for node in drawn.values())
         self.simulator = Simulator({name: node.op for name, node in drawn.items()}, self.spans)
+        self.has_users_code = runs_users_code(in_order(node.op for node in (*model.named.values(), *named.values())))
         self.outcome_width = self.simulator.width
         self.width = self.outcome_width + belief.width
         self.size = max(self.width, sum(node.size for node in (drawn | self.nodes).values()))
@@ -74,14 +91,20 @@ class Predictive:
                 if isinstance(op, Assignment) and op not in known:
                     known[op] = simulated(op.seen).assign(**{op.name: op.change})[op.name]
             simulator = Simulator(targets, self.spans, known) if self.assigned else self.simulator
-            parts: list[dict[str, Floats]] = []
-            for rows in chunks(draws, max(points.shape[1], repeats * simulator.largest), CHUNK):
-                if parts:
+            values = {name: np.empty((len(points), *op.shape), order="F") for name, op in targets.items()}
+
+            def fill(rows: slice) -> None:
+                if rows.start:
                     clock.check()
                 own = slice(rows.start * repeats, rows.stop * repeats)
-                parts.append(simulator(latents(rows), points[own], repeats, {op: x[own] for op, x in known.items()}))
-            scenarios = Scenarios(
-                {name: np.concatenate([part[name] for part in parts]) for name in nodes},
+                part = simulator(latents(rows), points[own], repeats, {op: x[own] for op, x in known.items()})
+                for name, array in values.items():
+                    array[own] = part[name]
+
+            parts = list(chunks(draws, max(points.shape[1], repeats * simulator.largest), CHUNK))
+            in_threads(fill, parts, most=1 if self.has_users_code else MAX_THREADS)
+            scenarios = _Drawn(
+                {name: array.view(_Unshared) for name, array in values.items()},
                 labels={name: node.labels for name, node in nodes.items() if any(x is not None for x in node.labels)},
                 groups=np.repeat(np.arange(draws), repeats),
             )

@@ -3,7 +3,6 @@
 from bpsp_opt.errors import ModelError, whole_number
 from bpsp_opt.inference.beliefs import Prior
 from bpsp_opt.inference.fit import fit
-from bpsp_opt.inference.modes.folding import parts_of
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.model.distributions.continuous import Flat
 from bpsp_opt.model.model import Model, source_of_prior
@@ -13,7 +12,7 @@ from bpsp_opt.model.model import Model, source_of_prior
 def prior(model: Model, seed: int) -> Posterior:
     model, seed = model.observing([]), whole_number("seed", seed, 0)
     for op in model.latents:
-        if any(isinstance(part, Flat) for part in parts_of(op.distribution)):
+        if any(isinstance(part, Flat) for part in op.distribution.with_parts()):
             raise ModelError(
                 f"The prior of {op.name!r} is flat, so there is nothing to draw from. Give it a proper prior on "
                 "the scale of the data."

@@ -7,9 +7,9 @@ from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints
 from bpsp_opt.errors import Error
 from bpsp_opt.inference import importance
-from bpsp_opt.inference.beliefs import IndependentParticles, Particles
+from bpsp_opt.inference.beliefs import Belief, IndependentParticles, Particles, Prior
 from bpsp_opt.inference.curvature import block_curvatures, inverse_root
-from bpsp_opt.inference.diagnostics import Sampling
+from bpsp_opt.inference.diagnostics import DIRECT, Sampling
 from bpsp_opt.inference.importance import SETS
 from bpsp_opt.inference.mcmc.chains import Chains
 from bpsp_opt.inference.modes.survey import Survey
@@ -24,8 +24,10 @@ CURVE_DIMENSIONS = 6
 CURVE_DRAWS = 64
 
 
-def exact(density: Density, q: Family, rng: np.random.Generator) -> tuple[Particles, Sampling]:
+def exact(density: Density, q: Family, rng: np.random.Generator) -> tuple[Belief, Sampling]:
     """Draws, and how they were made. If they cannot be trusted, that is an error."""
+    if density.is_known_normal:
+        return Prior(density.model), Sampling(DIRECT, 1, density.dim)
     survey = Survey.of(density, q, rng)
     # With one mode, q is a ready proposal in the coordinates that it was fitted in.
     is_q = survey.by_block is None and survey.is_q_alone

@@ -1,8 +1,6 @@
 """A model's log joint density on unconstrained coordinates, for a batch of draws at once."""
 
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from copy import copy
 from functools import cached_property, partial
 from math import prod
@@ -14,18 +12,18 @@ from autograd.extend import SparseObject, defvjp, primitive, vspace
 
 from bpsp_opt import clock
 from bpsp_opt.arrays import Array, Floats, Shape, chunks, quietly
-from bpsp_opt.cores import usable_cores
 from bpsp_opt.errors import ModelError
 from bpsp_opt.model import special
 from bpsp_opt.model.blocks import Blocks
+from bpsp_opt.model.distributions.continuous import Normal
 from bpsp_opt.model.graph import Constant, Op, Random, in_order, run, typical_values
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.structure import Structure, batch_shape
 from bpsp_opt.model.supports import Support
+from bpsp_opt.model.threads import in_threads
 from bpsp_opt.tables import entry_names
 
 CHUNK = 1 << 19  # numbers in the largest array of one chunk of draws, so that memory stays flat
-MAX_THREADS = 4
 
 
 @primitive
@@ -95,6 +93,14 @@ class Density:
 
     def without_prior_of(self, *latents: Random) -> "Density":
         return self._changed(flat=latents)
+
+    @property
+    def is_known_normal(self) -> bool:
+        """Whether the latents are independent normals that no observation involves, as a filter's state is."""
+        return not self._by_entry and all(
+            type(op.distribution) is Normal and all(isinstance(arg, Constant) for arg in op.args)
+            for op in self.model.latents
+        )
 
     @cached_property
     def structure(self) -> Structure:
@@ -210,9 +216,7 @@ class Density:
         parts = [z[part] for part in chunks(len(z), self.width, CHUNK)]
         if len(parts) == 1:
             return self._chunk(function, failed, z)
-        with ThreadPoolExecutor(min(MAX_THREADS, usable_cores())) as pool:  # NumPy releases the GIL
-            jobs = [pool.submit(copy_context().run, self._chunk, function, failed, part) for part in parts]
-            return _joined([job.result() for job in jobs])
+        return _joined(in_threads(partial(self._chunk, function, failed), parts))
 
     def value_and_gradient(self, z: Floats) -> tuple[Floats, Floats]:
         value, gradient = self._in_chunks(self._with_gradient, [np.array([-np.inf]), np.zeros((1, self.dim))], z)

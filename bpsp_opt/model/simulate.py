@@ -6,11 +6,23 @@ import numpy as np
 
 from bpsp_opt.arrays import Array, Floats, quietly
 from bpsp_opt.errors import ModelError
+from bpsp_opt.model.batched import UserFunction
 from bpsp_opt.model.graph import Constant, Op, Random, in_order
+from bpsp_opt.model.recursion import Recursion
 
 
 def is_latent(op: Op) -> bool:
     return isinstance(op, Random) and not op.is_outcome
+
+
+def runs_users_code(ops: Iterable[Op]) -> bool:
+    """A user's function or distribution may hold a solver or a generator, which threads could not share."""
+    return any(
+        isinstance(getattr(op, "function", None), UserFunction)
+        or (isinstance(op, Random) and any(part.is_users for part in op.distribution.with_parts()))
+        or (isinstance(op, Recursion) and runs_users_code(op.step.body))
+        for op in ops
+    )
 
 
 def uniform_spans(targets: Iterable[Op]) -> dict[str, slice]:

@@ -13,18 +13,13 @@ from bpsp_opt.model.supports import Covariance, Positive, Unit
 MONOTONE = ("add", "subtract", "negative", "divide", "exp", "log", "log1p", "expit", "tanh", "sqrt", "where")
 
 
-def parts_of(distribution: Distribution) -> list[Distribution]:
-    """A distribution, and all that it is built from."""
-    return [distribution, *(inner for part in distribution.parts for inner in parts_of(part))]
-
-
 def is_mixture(distribution: Distribution) -> bool:
     """A user's own distribution may be one too."""
-    return any(isinstance(x, Mixture) or not type(x).__module__.startswith("bpsp_opt.") for x in parts_of(distribution))
+    return any(isinstance(x, Mixture) or x.is_users for x in distribution.with_parts())
 
 
 def has_heavy_tails(distribution: Distribution) -> bool:
-    return any(isinstance(part, StudentT | HalfCauchy) for part in parts_of(distribution))
+    return any(isinstance(part, StudentT | HalfCauchy) for part in distribution.with_parts())
 
 
 def may_fold(density: Density) -> bool:

@@ -132,6 +132,7 @@ class _Reader:
         density, sampling = Density(model), self.description["sampling"]
         q = self.q(density.dim)
         belief: Belief
+        by_chain = None
         if kind == "q" and q is not None:
             belief = Parametric(density, q)
         elif kind == "point":
@@ -140,8 +141,8 @@ class _Reader:
             belief = Prior(model)
         else:
             belief = self.particles(model)
-            if sampling is not None:
-                by_chain = self.array("chains", (-1, -1), len(belief.weights)) if "chains" in self.arrays else None
-                khat = np.nan if sampling["khat"] is None else sampling["khat"]
-                sampling = Sampling(**sampling | {"khat": khat, "by_chain": by_chain})
+            by_chain = self.array("chains", (-1, -1), len(belief.weights)) if "chains" in self.arrays else None
+        if sampling is not None:
+            khat = np.nan if sampling["khat"] is None else sampling["khat"]
+            sampling = Sampling(**sampling | {"khat": khat, "by_chain": by_chain})
         return Contents(model, belief, family, q, self.description["seed"], sampling)

@@ -167,6 +167,14 @@ class Distribution:
         return supports.BY_NAME[self.support] if isinstance(self.support, str) else self.support
 
     @property
+    def is_users(self) -> bool:
+        return not type(self).__module__.startswith("bpsp_opt.")
+
+    def with_parts(self) -> list["Distribution"]:
+        """This distribution, and all that it is built from."""
+        return [self, *(inner for part in self.parts for inner in part.with_parts())]
+
+    @property
     def has_quantile(self) -> bool:
         return type(self).quantile is not Distribution.quantile
 

@@ -40,7 +40,8 @@ class Sold(Distribution):
         found = np.maximum(mean * _cube(score, variance, skew), 0)
         rough = (variance > SMOOTH) | (self.are_counts & (mean < BUSY))
         for cells, exact in ((rough & self.are_counts, _counts), (rough & np.logical_not(self.are_counts), _weights)):
-            found[cells] = exact(ndtr(score[cells]).clip(EDGE, 1 - EDGE), mean[cells], variance[cells])
+            at = np.flatnonzero(cells)  # several times faster to pick by than a scattered mask
+            found.put(at, exact(ndtr(score.take(at)).clip(EDGE, 1 - EDGE), mean.take(at), variance.take(at)))
         return np.rint(found, out=found, where=self.are_counts)
 
 
@@ -50,7 +51,8 @@ def _weights(u: Floats, mean: Floats, variance: Floats) -> Floats:
 
 def _counts(u: Floats, mean: Floats, variance: Floats) -> Floats:
     excess, found = variance - 1 / mean, np.empty(len(u))
-    wide, narrow = excess > -0.01 / mean, excess <= -0.01 / mean
+    is_wide = excess > -0.01 / mean
+    wide, narrow = np.flatnonzero(is_wide), np.flatnonzero(~is_wide)
     shape = 1 / np.maximum(excess[wide], 1e-6 / mean[wide])
     found[wide] = NegativeBinomial(1, 1).quantile(u[wide], mean[wide], shape)
     trials = np.ceil(-1 / excess[narrow])
