@@ -1,6 +1,7 @@
 """python -m benchmarks.posteriors [JOB ...] [update] [scaling]. docs/posteriors.md gives the method."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 import time
@@ -10,10 +11,10 @@ from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pandas as pd
 
 import bpsp_opt as bp
 from benchmarks.jobs import inventory
+from benchmarks.posteriors.ours import build
 from benchmarks.posteriors.tables import JOBS, record
 
 PILOT = 1000  # NUTS draws in each chain, from which it is reckoned how many give our effective size
@@ -59,14 +60,17 @@ def timed(function, *arguments, **options):
 
 
 def update():
-    rng, table = np.random.default_rng(0), inventory.table(1, 0)
-    sales = rng.negative_binomial(4, 4 / (4 + rng.lognormal(2, 1, 200)), (182, 200))
-    history = pd.DataFrame(sales, pd.date_range("2024-01-01", periods=182))
-    shorter = table | {key: table[key][:-1] for key in ("sales", "weekday", "promotion")}
-    for name, before, after in (
-        ("demand_model, 200 series x 182 days", bp.demand_model(history[:-1]), bp.demand_model(history)),
-        ("inventory, 200 series x 91 days", inventory.model(shorter), inventory.model(table)),
-    ):
+    def inventories(scale, days):
+        table = inventory.table(scale, 0, days)
+        shorter = table | {key: table[key][:-1] for key in ("sales", "weekday", "promotion")}
+        return inventory.model(shorter), inventory.model(table)
+
+    counts = record("local_level")["data"]["y"]
+    for name, (before, after) in {
+        "inventory, 200 series x 91 days": inventories(1, 91),
+        "inventory, 2,000 series x 364 days": inventories(10, 364),
+        "local level, 50 series x 100 days": [build("local_level", {"y": y}) for y in (counts[:-1], counts)],
+    }.items():
         earlier = bp.fit(before)
         (cold, fresh), (warm, updated) = timed(bp.fit, after), timed(bp.fit, after, start=earlier)
         with TemporaryDirectory() as folder:
@@ -93,6 +97,7 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", default=[*JOBS, "update", "scaling"])
     parser.add_argument("--limit", type=float, default=120, help="seconds, after which NUTS is stopped")
     options = parser.parse_args()
+    compileall.compile_dir(Path(bp.__file__).parent, quiet=1)  # as pip does, and has done for NumPyro
     ratios = [exact(job, options.limit) for job in options.jobs if job in JOBS and record(job)]
     if ratios:
         print(f"Geometric mean: {geometric_mean(ratios):.1f}x")

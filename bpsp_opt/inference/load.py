@@ -47,6 +47,7 @@ def load(path: str | PathLike[str], model: Model) -> Posterior:
     saved, optimum = contents.load(path, model), None
     if saved.seed is not None and isinstance(saved.belief, Parametric):
         optimum = Optimum.restored(saved.belief.density, saved.belief.q, generator(saved.seed, elbo.STREAM))
+        optimum.bound.curvature = saved.curvature
     posterior = Posterior(saved.model, saved.belief, saved.family, optimum, saved.seed)
     posterior.q, posterior.sampling = saved.q, saved.sampling
     return posterior

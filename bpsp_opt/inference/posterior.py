@@ -311,7 +311,9 @@ class Posterior(Portable, Reported):
                 f"A what-if is code, which a file does not hold, and this one changes {listing(sorted(self.assigned))}."
                 " Save the posterior from before `assign`, and assign again after loading."
             )
-        contents.save(path, contents.Contents(self.model, self.belief, self.family, self.q, self._seed, self.sampling))
+        curvature = self.optimum.bound.curvature if self.optimum else None
+        parts = self.model, self.belief, self.family, self.q, self._seed, self.sampling, curvature
+        contents.save(path, contents.Contents(*parts))
 
     def check(self, seed: int = 0) -> checks.Check:
         """Test the model against its data: their dispersion, zeros and tails, and White's information matrix.

@@ -83,7 +83,12 @@ def arrival_model(history: Any) -> Model:
     age = np.arange(days, 0, -1.0)
     variances, axes = np.linalg.eigh(np.minimum.outer(age, age))
     spread = np.sqrt(shock**2 + drift**2 * variances[:, None])
-    past = profile + axes @ model.latent("days", Normal(axes.T @ expected[:-1], spread)) @ waves
+    # The calls cannot tell the profile's own waves from those of every day. So the days take them over, which is the
+    # same model without a long ridge that bends with the spread.
+    weights = np.sqrt(np.nansum(calls, axis=0) + 0.5)
+    smooth = (np.linalg.pinv((waves * weights).T) * weights) @ (profile - usual)
+    by_day = model.latent("days", Normal(axes.T @ (expected[:-1] + smooth), spread))
+    past = profile - smooth @ waves + axes @ by_day @ waves
     future = profile + model.predict("next_day", Normal(expected[-1], shock)) @ waves
 
     # 1 / the wobble's variance. The ends of a day are often far less steady than its middle.

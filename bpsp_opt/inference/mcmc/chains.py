@@ -9,6 +9,7 @@ from bpsp_opt.arrays import Floats, Mask, power_of_two, quietly
 from bpsp_opt.inference import hierarchies
 from bpsp_opt.inference.mcmc import failures, hmc
 from bpsp_opt.inference.mcmc.hmc import MAX_DIVERGENT
+from bpsp_opt.inference.mcmc.stretches import TRIES, Stretch
 from bpsp_opt.inference.modes.survey import Survey
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.blocks import Blocks
@@ -71,6 +72,8 @@ class Chains:
             min(2**17 / density.work, self.wanted / 12), 32 if self.jumps else 8, 256 * _spare_width(density)
         )
         self.kernels: list[hmc.Kernel] = []
+        self.slow_scales: list[int] = []  # shared coordinates that have held a round back
+        self.stretches: list[Stretch] = []
         self.spent, self.is_charted = 0.0, True
         self.is_small = density.blocks.largest + len(density.blocks.shared) <= DENSE
         self.is_blockwise = density.blocks.count > 1 and (bool(self.jumps) or not density.blocks.shared.size)
@@ -86,8 +89,10 @@ class Chains:
         is_dense = self.centred.dim <= DENSE and not self.is_blockwise
         shape = Preconditioner.at(self.chart, points, sd, whole if is_dense else blocks, self.survey.narrowest)
         parts = [whole]
-        if self.is_blockwise and np.isin(shape.border, blocks.shared).all():
-            parts = [blocks, whole.restricted(blocks.of < 0)] if blocks.shared.size else [blocks]
+        # Where stretches move all that is shared, each block can take the longer steps that it affords alone.
+        is_stretched = 0 < len(self.slow_scales) == blocks.shared.size and not is_dense
+        if (self.is_blockwise or is_stretched) and np.isin(shape.border, blocks.shared).all():
+            parts = [blocks, whole.restricted(blocks.of < 0)] if blocks.shared.size and not is_stretched else [blocks]
         old, self.kernels = self.kernels, [hmc.Kernel(self.chart, shape, part) for part in parts]
         for before, kernel in zip(old, self.kernels):
             if before.blocks.count == kernel.blocks.count:
@@ -121,6 +126,9 @@ class Chains:
             rounds = JUMPS if proposal is self.jumps[0] else 2
             self.z = proposal.jump(self.chart, self.z, self.rng, rounds)
             self.spent += rounds * cost / 2
+        for stretch in self.stretches:
+            self.z = stretch.move(self.chart, self.z, self.rng)
+            self.spent += TRIES * cost / 2
         self.tick()
         return self.z
 
@@ -146,6 +154,7 @@ class Chains:
         shape = self.kernels[0].preconditioner.refitted(draws, effective)
         for kernel in self.kernels:
             kernel.preconditioner = shape
+        self.stretches = [Stretch.of(self.chart, k, draws.mean(axis=0), shape.sd) for k in self.slow_scales]
 
     def _shortfall(self, draws: Floats) -> tuple[float, int]:
         """How many times more draws the worst coordinate needs, and which it is."""
@@ -199,7 +208,7 @@ class Chains:
             shortfall, worst = self._shortfall(draws)
         return draws, shortfall, worst
 
-    def _revise(self, draws: Floats, shortfall: float, round_: int) -> None:
+    def _revise(self, draws: Floats, shortfall: float, worst: int, round_: int) -> None:
         """Change what a failed round shows to be wrong."""
         is_diverging = any(self._is_diverging(kernel).any() for kernel in self.kernels)
         for kernel in self.kernels:
@@ -210,15 +219,20 @@ class Chains:
             self._retune(draws)
             return
         self.wanted = min(self.wanted, ENOUGH)  # draws have turned out dear
-        # Members that the data tie to other latents can mix better as they were written, so that gets one trial.
+        # Members that the data tie to other latents can mix better as they were written. That gets one trial, once
+        # coordinates that were fitted to the chains have failed too.
         was_charted = self.is_charted
-        if round_ == 0 and not self.is_small and self.chart is not self.centred:
+        if round_ == 1 and not self.is_small and self.chart is not self.centred:
             self.is_charted = False
-        elif round_ == 1 and (is_diverging or shortfall > NEARLY):
+        elif round_ == 2 and (is_diverging or shortfall > NEARLY):
             self.is_charted = True
+        is_slow_scale = shortfall > 1 and worst not in self.slow_scales and Stretch.applies(self.centred, worst)
+        if is_slow_scale:
+            self.slow_scales.append(worst)
         if self.is_charted != was_charted:
             self.kernels = []
-        if not self.kernels or (shortfall > 1 and round_ % 2 == 0):  # each retuning leaves some blocks worse off
+        # Each retuning leaves some blocks worse off.
+        if not self.kernels or is_slow_scale or (shortfall > 1 and round_ % 2 == 0):
             self._retune(draws)
 
     @quietly
@@ -240,7 +254,7 @@ class Chains:
                 if self.spent > BUDGET or round_ == ROUNDS - 1 or traps == HOPELESS_ROUNDS:
                     break
                 size = self.wanted / shortfall
-                self._revise(draws, shortfall, round_)
+                self._revise(draws, shortfall, worst, round_)
                 needed = 1.2 * self.wanted / size * len(draws) * self.thinning
                 length = int(np.clip(needed, max(SHORTEST, length / 2), 2 * length))
         if trapped is not None:

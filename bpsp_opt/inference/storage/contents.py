@@ -9,13 +9,16 @@ from bpsp_opt.arrays import Shape
 from bpsp_opt.errors import Error
 from bpsp_opt.inference.beliefs import Belief, IndependentParticles, Parametric, Particles, PointMass, Prior
 from bpsp_opt.inference.diagnostics import Sampling
+from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.inference.storage import archive, identity
 from bpsp_opt.inference.variational.families import Family, FullRank, LowRank, MeanField, StudentT
+from bpsp_opt.model.blocks import BlockMatrix
 from bpsp_opt.model.density import Density
 from bpsp_opt.model.model import Model
 from bpsp_opt.model.observations import Loss
 from bpsp_opt.sampling import generator, uniforms
 
+MOST_CURVATURE = 1 << 22  # numbers: a larger one is found again, to keep the file small
 KINDS = {Parametric: "q", PointMass: "point", Particles: "draws", IndependentParticles: "draws", Prior: "prior"}
 FAMILIES: dict[str, tuple[type[Family], tuple[str, ...]]] = {
     "meanfield": (MeanField, ("mean", "sd")),
@@ -33,6 +36,7 @@ class Contents:
     q: Family | None
     seed: int | None  # of the ELBO's draws, if q is its maximum and is the belief
     sampling: Sampling | None
+    curvature: Preconditioner | None  # by which the fit stepped, and by which the next one can
 
 
 def _by_latent(prefix: str, model: Model, values: dict[str, Any]) -> dict[str, Any]:
@@ -40,11 +44,24 @@ def _by_latent(prefix: str, model: Model, values: dict[str, Any]) -> dict[str, A
     return {f"{prefix}.{i}": values[op.name] for i, op in enumerate(model.latents)}
 
 
+def _curvature_arrays(curvature: Preconditioner | None) -> dict[str, Any]:
+    if curvature is None or curvature.bands:
+        return {}
+    parts = {part: getattr(curvature, part) for part in ("sd", "border", "border_root", "coupling")}
+    for k, (group, stack) in enumerate(zip(curvature.roots.groups, curvature.roots.stacks)):
+        parts |= {f"blocks.{k}": group, f"roots.{k}": stack.reshape(*group.shape, -1)}
+    is_kept = sum(x.size for x in parts.values()) <= MOST_CURVATURE and all(
+        np.isfinite(x).all() for x in parts.values()
+    )
+    return {f"curvature.{part}": x for part, x in parts.items() if is_kept}
+
+
 def save(path: Any, contents: Contents) -> None:
     model, belief, q = contents.model, contents.belief, contents.q
     points = belief.latents(uniforms(identity.PROBES, belief.width, generator(0)))
     arrays = _by_latent("probe", model, points) | {"log_density": identity.log_densities(model, points)[0]}
     arrays["coordinates"] = identity.coordinates(model, points)
+    arrays |= _curvature_arrays(contents.curvature)
     if q is not None:
         arrays |= {f"q.{part}": getattr(q, part) for part in FAMILIES[q.name][1]}
     if isinstance(belief, Particles) and not isinstance(belief, PointMass):
@@ -117,6 +134,22 @@ class _Reader:
             raise archive.damaged(self.path, "a scale of q is not positive")
         return family(*given.values())
 
+    def curvature(self, dim: int) -> Preconditioner | None:
+        if "curvature.sd" not in self.arrays:
+            return None
+        count = sum(name.startswith("curvature.blocks.") for name in self.arrays)
+        groups = [self.array(f"curvature.blocks.{k}", (-1, -1), dim) for k in range(count)]
+        stacks = [self.array(f"curvature.roots.{k}", (*x.shape, x.shape[1])) for k, x in enumerate(groups)]
+        border = self.array("curvature.border", (-1,), dim)
+        return Preconditioner(
+            self.array("curvature.sd", (dim,)),
+            border,
+            self.array("curvature.border_root", (len(border), len(border))),
+            BlockMatrix(groups, stacks),
+            [],
+            self.array("curvature.coupling", (len(border), dim)),
+        )
+
     def particles(self, model: Model) -> Particles:
         weights = self.array("weights", (-1, -1) if "block.0" in self.arrays else (-1,))
         if (weights < 0).any() or not (weights.sum(axis=0) > 0).all():
@@ -145,4 +178,4 @@ class _Reader:
         if sampling is not None:
             khat = np.nan if sampling["khat"] is None else sampling["khat"]
             sampling = Sampling(**sampling | {"khat": khat, "by_chain": by_chain})
-        return Contents(model, belief, family, q, self.description["seed"], sampling)
+        return Contents(model, belief, family, q, self.description["seed"], sampling, self.curvature(density.dim))
