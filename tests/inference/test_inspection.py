@@ -1,11 +1,14 @@
 """Priors, diagnostics, reports and the export to ArviZ."""
 
+from threading import get_ident
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import bpsp_opt as bp
+from bpsp_opt.model import threads
 from tests import cases
 from tests.inference.test_storage import SALES, shop
 
@@ -78,3 +81,28 @@ def test_summary_and_loo_agree_with_pymc():
     assert (np.abs(found["mean"] - expected["mean"]) < 0.1 * expected["sd"]).all()
     np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.1)
     np.testing.assert_allclose(*(arviz.loo(x, pointwise=True).loo_i.values for x in (ours, theirs)), atol=0.06)
+
+
+def test_normals_that_no_data_involve_are_fitted_and_drawn_exactly():
+    model = bp.Model()
+    model.latent("state", bp.Normal([5, -300], [[2], [1e-3], [40]]))
+    model.observe("past", bp.Poisson(3), [2, 4])
+    q = bp.fit(model)
+    for posterior in (q, q.refine()):
+        drawn = posterior.draws(4096)["state"]
+        scores = (drawn - [5, -300]) / [[2], [1e-3], [40]]
+        np.testing.assert_allclose([scores.mean(axis=0), scores.std(axis=0) - 1], 0, atol=0.01)
+    assert q.refine().family == "exact, by direct draws"
+
+
+def test_threads_change_no_scenario_and_never_run_a_users_function(monkeypatch):
+    model, callers = bp.Model(), set()
+    demand = model.predict("demand", bp.Poisson(model.latent("rate", bp.Gamma(2, 1), size=400)))
+    drawn = []
+    for cores in (1, 3):
+        monkeypatch.setattr(threads, "usable_cores", lambda cores=cores: cores)
+        drawn.append(model.prior().scenarios(1000)["demand"])
+    np.testing.assert_array_equal(*drawn)
+    model.derive("total", bp.apply(lambda x: callers.add(get_ident()) or x.sum(axis=1), demand, vectorized=True))
+    model.prior().scenarios(1000)
+    assert callers == {get_ident()}

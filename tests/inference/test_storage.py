@@ -57,6 +57,26 @@ def test_draws_and_priors_come_back(tmp_path):
         bp.fit(model, start=assert_round_trip(source, model, tmp_path / "fit.npz"))
 
 
+def test_a_loaded_fit_starts_the_next_as_the_one_in_memory_does(tmp_path):
+    sales = pd.DataFrame(np.random.default_rng(0).poisson(np.linspace(1, 30, 20), (9, 20)))
+    yesterday = bp.fit(shop(sales[:-1]), "meanfield")
+    loaded = assert_round_trip(yesterday, shop(sales[:-1]), tmp_path / "fit.npz")
+    assert loaded.optimum.bound.curvature is not None
+    first, second = (bp.fit(shop(sales), "meanfield", start=start) for start in (yesterday, loaded))
+    np.testing.assert_allclose(first.q.parameters, second.q.parameters, atol=1e-8)
+
+
+def test_the_daily_loop_of_a_demand_model_whose_series_change(tmp_path):
+    sales = SALES.set_axis(pd.date_range("2025-03-01", periods=6))
+    exact = bp.fit(bp.demand_model(sales[:-1])).refine()
+    loaded = assert_round_trip(exact, bp.demand_model(sales[:-1]), tmp_path / "fit.npz")
+    assert loaded.family == "exact, by direct draws" and (loaded.diagnostics["r_hat"] == 1).all()
+    today = bp.demand_model(sales[["spelt", "rye"]].assign(oat=50))
+    pd.testing.assert_frame_equal(bp.fit(today, start=loaded).summary(), bp.fit(today).summary())
+    with pytest.raises(bp.DataError, match="another model"):
+        bp.load(tmp_path / "fit.npz", bp.demand_model(sales))
+
+
 def test_a_loaded_fit_gives_the_same_calibrated_decision(tmp_path):
     posterior, problem = bp.fit(cases.exponential_demand(), seed=3), cases.newsvendor("cvxpy", 1, 9)
     posterior.save(tmp_path / "fit.npz")

@@ -7,6 +7,7 @@ from scipy import special, stats
 import bpsp_opt as bp
 from bpsp_opt.inference import hierarchies
 from bpsp_opt.inference.mcmc import chains, hmc
+from bpsp_opt.inference.mcmc.stretches import Stretch
 from bpsp_opt.inference.preconditioner import Preconditioner
 from bpsp_opt.model.charts import Rotated
 from bpsp_opt.model.density import Density
@@ -90,6 +91,30 @@ def test_the_coordinates_of_a_random_walk_keep_its_density():
     assert chart(z) == pytest.approx(centred(there) + np.linalg.slogdet(jacobian)[1], abs=1e-4)
     np.testing.assert_allclose(chart.converted(there, centred), z)
     assert_gradient(chart, z[0])
+
+
+def test_the_scale_of_observed_differences_is_moved_with_its_paths(monkeypatch):
+    rng, times, series = np.random.default_rng(0), 30, 10
+    y = rng.normal(0, 0.5, (times, series)).cumsum(axis=0) + rng.normal(size=(times, series))
+    model = bp.Model()
+    pace, path = model.latent("pace", bp.LogNormal(-1, 0.7)), model.latent("path", bp.Flat(), y.shape)
+    model.observe("steps", bp.Normal(np.diff(path, axis=0), pace), np.zeros((times - 1, series)))
+    model.observe("y", bp.Normal(path, 1), y)
+    # The data's differences are normal, and independent along these axes.
+    differences = np.diff(np.eye(times), axis=0)
+    noise, axes = np.linalg.eigh(differences @ differences.T)
+    grid = np.linspace(-3, 1, 400)
+    sd = np.sqrt(np.exp(2 * grid)[:, None] + noise)[..., None]
+    likelihood = stats.norm.logpdf(axes.T @ differences @ y, 0, sd).sum(axis=(1, 2))
+    weights = special.softmax(stats.norm.logpdf(grid, -1, 0.7) + likelihood)
+    mean, moves, move = weights @ grid, [], Stretch.move
+    spread = np.sqrt(weights @ (grid - mean) ** 2)
+    monkeypatch.setattr(Stretch, "move", lambda *arguments: moves.append(1) or move(*arguments))
+    monkeypatch.setattr(chains, "_wanted_size", lambda *_: 1500.0)  # more than HMC alone gives in a round
+    drawn = np.log(bp.fit(model).refine().draws(4096)["pace"])
+    assert moves
+    assert drawn.mean() == pytest.approx(mean, abs=0.12 * spread)
+    assert drawn.std() == pytest.approx(spread, rel=0.1)
 
 
 def gamma_poisson():

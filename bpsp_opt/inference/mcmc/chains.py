@@ -38,6 +38,7 @@ FARTHEST = 4.0  # standard deviations in a trajectory, for a curved ridge
 NEARLY = 1.5  # a shortfall that more of the same draws will soon make up
 PATIENCE = 16  # times its planned length, to which a round may grow
 JUMPS = 4  # per sweep
+FEW_SHARED = 3  # coordinates, which all get stretches once one is slow: they hold each other back
 
 
 @dataclass
@@ -89,8 +90,8 @@ class Chains:
         is_dense = self.centred.dim <= DENSE and not self.is_blockwise
         shape = Preconditioner.at(self.chart, points, sd, whole if is_dense else blocks, self.survey.narrowest)
         parts = [whole]
-        # Where stretches move all that is shared, each block can take the longer steps that it affords alone.
-        is_stretched = 0 < len(self.slow_scales) == blocks.shared.size and not is_dense
+        # Where a stretch moves all that is shared, each block can take the longer steps that it affords alone.
+        is_stretched = len(self.slow_scales) == blocks.shared.size == 1 and not is_dense
         if (self.is_blockwise or is_stretched) and np.isin(shape.border, blocks.shared).all():
             parts = [blocks, whole.restricted(blocks.of < 0)] if blocks.shared.size and not is_stretched else [blocks]
         old, self.kernels = self.kernels, [hmc.Kernel(self.chart, shape, part) for part in parts]
@@ -228,19 +229,25 @@ class Chains:
             self.is_charted = True
         is_slow_scale = shortfall > 1 and worst not in self.slow_scales and Stretch.applies(self.centred, worst)
         if is_slow_scale:
-            self.slow_scales.append(worst)
+            shared = self.centred.blocks.shared
+            self.slow_scales += list(shared) if len(shared) <= FEW_SHARED else [worst]
         if self.is_charted != was_charted:
             self.kernels = []
         # Each retuning leaves some blocks worse off.
         if not self.kernels or is_slow_scale or (shortfall > 1 and round_ % 2 == 0):
             self._retune(draws)
+        if is_slow_scale:  # it has probably not left its start yet, and now it can
+            self._pilot()
+
+    def _pilot(self) -> None:
+        self._retune(np.array([self._sweep(1.0) for _ in range(24)])[8:])
 
     @quietly
     def run(self) -> Run:
         length, traps = max(SHORTEST, int(1.6 * self.wanted / self.count)), 0
         with progress("Sampling") as self.tick:
             if self.count >= 128 or self.jumps:  # a pilot costs little, and q's shape may be far off
-                self._retune(np.array([self._sweep(1.0) for _ in range(24)])[8:])
+                self._pilot()
             for round_ in range(ROUNDS):
                 draws, shortfall, worst = self._round(
                     length, is_settled=round_ > 0 and self.is_charted and not self.jumps
@@ -253,8 +260,10 @@ class Chains:
                 traps += trapped is not None
                 if self.spent > BUDGET or round_ == ROUNDS - 1 or traps == HOPELESS_ROUNDS:
                     break
-                size = self.wanted / shortfall
+                size, scales = self.wanted / shortfall, len(self.slow_scales)
                 self._revise(draws, shortfall, worst, round_)
+                if len(self.slow_scales) > scales:  # the last round says nothing of how fast the next will mix
+                    continue
                 needed = 1.2 * self.wanted / size * len(draws) * self.thinning
                 length = int(np.clip(needed, max(SHORTEST, length / 2), 2 * length))
         if trapped is not None:

@@ -16,7 +16,7 @@ from bpsp_opt.model.blocks import BlockMatrix
 from bpsp_opt.model.density import Density
 
 STRIDE = 2.0  # the spread of a move, in standard deviations of the scale
-TRIES = 6  # in one sweep
+TRIES = 4  # in one sweep
 FASTEST = 1.0  # a change in a log width per standard deviation of the scale, beyond which it is taken for noise
 
 
