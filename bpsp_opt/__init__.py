@@ -48,9 +48,11 @@ if TYPE_CHECKING:
     from bpsp_opt.analysis.scenario_analysis import compare, sweep
     from bpsp_opt.analysis.study import study
     from bpsp_opt.history import tidy_history
+    from bpsp_opt.program.builders.creator import from_scenario_creator
     from bpsp_opt.templates import demand, queues
     from bpsp_opt.templates.arrivals import arrival_model
     from bpsp_opt.templates.demand import demand_model
+    from bpsp_opt.templates.replenishment import replenishment
     from bpsp_opt.templates.sieve import sieve
 
 # These are imported at their first use, since importing takes half the time of a small job.
@@ -62,7 +64,9 @@ _HOMES = {
     "compare": "analysis.scenario_analysis",
     "demand_model": "templates.demand",
     "evaluate": "analysis.evaluate",
+    "from_scenario_creator": "program.builders.creator",
     "optimality_gap": "analysis.gaps",
+    "replenishment": "templates.replenishment",
     "sieve": "templates.sieve",
     "study": "analysis.study",
     "sweep": "analysis.scenario_analysis",
@@ -140,10 +144,12 @@ __all__ = [
     "expectation",
     "extensive_form",
     "fit",
+    "from_scenario_creator",
     "load",
     "optimality_gap",
     "plots",
     "queues",
+    "replenishment",
     "scan",
     "scenario_creator",
     "sieve",

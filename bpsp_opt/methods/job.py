@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,12 +70,22 @@ def check_arguments(problem: Any, source: Any) -> None:
         )
 
 
+def refuse_time(problem: Problem) -> None:
+    if problem.time is not None:
+        raise ModelError(
+            "This call does not carry over to a problem with `time`, since it would let later periods see the future. "
+            "bp.solve, bp.sweep and bp.backtest do, and result.simulate runs a policy on any source."
+        )
+
+
 class Job:
     """`program` lacks the relaxed rows, and `limits` has what last stood in for them.
 
     Decisions are in the user's units, and values in the form's sign: less is better. `as_written` keeps
     the columns that only add up costs.
     """
+
+    is_over_time = False
 
     def __init__(
         self,
@@ -86,10 +97,13 @@ class Job:
         as_written: bool = False,
     ) -> None:
         check_arguments(problem, source)
+        if not self.is_over_time:
+            refuse_time(problem)
         proves = isinstance(source, Scenarios) and not source.is_rough
         effort = Effort(tol * (GIVEN_GAP if proves else SAMPLED_GAP), proves)
         self.planner = Planner(effort, tol, algorithm)
-        self.reading, self.names, self.risk = problem.read(), list(problem.uncertain), problem.risk
+        self.problem, self.names, self.risk = problem, list(problem.uncertain), problem.risk
+        self.reading = problem.read_for(source if isinstance(source, Scenarios) else partial(self._drawn, source))
         self.sign, self.inputs = self.reading.sign, self.reading.inputs
         if source.assigned and source.assigned.isdisjoint(self.names):
             warnings.warn(
@@ -98,8 +112,7 @@ class Job:
                 stacklevel=4,
             )
         if isinstance(source, Posterior):
-            predictive = source.predictive(self.names)
-            source = predictive.at(predictive.points(TYPICAL_SCENARIOS, np.random.default_rng(0), centred=True))
+            source = self._drawn(source, TYPICAL_SCENARIOS)
         self.labels = [axis for name in self.names if name in source for axis in source.labels[name]]
         self.is_positional = problem.language == "cvxpy"
         self._ready = {source: Sample(self.inputs.features(source))}  # kept for its first use, and no longer
@@ -110,6 +123,10 @@ class Job:
         self.infeasibility = Infeasibility(self.program, self.hindsight, self.inputs)
         self.service, self.limits = Service(self.relaxed, self.program), Limits(self.program)
         self.levels: Levels | None = None  # without them, each batch is taken as the whole distribution
+
+    def _drawn(self, posterior: Posterior, n: int) -> Scenarios:
+        predictive = posterior.predictive(self.names)
+        return predictive.at(predictive.points(n, np.random.default_rng(0), centred=True))
 
     @property
     def is_over_latents(self) -> bool:
@@ -152,6 +169,9 @@ class Job:
         """Scenario by scenario, heedless of the relaxed rows."""
         known = batch.known.get(x.tobytes())
         return self.program.losses(x, batch.sample) if known is None else known.total
+
+    def losses_on(self, x: Floats, sample: Sample) -> Floats:
+        return self.program.losses(x, sample)
 
     def evaluate(self, x: Floats, batch: Batch) -> Losses:
         """The same with their spread, kept with the batch."""

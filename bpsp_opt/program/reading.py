@@ -13,6 +13,7 @@ from bpsp_opt.errors import DataError, ModelError, listing
 from bpsp_opt.program.form import Form, Name
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import Instance
+from bpsp_opt.program.timing import Timing
 from bpsp_opt.tables import refuse_cells, to_floats
 
 
@@ -73,10 +74,11 @@ class Reading(ABC):
         return x
 
     @abstractmethod
-    def store(self, z: Floats, features: Floats | None = None) -> None:
+    def store(self, z: Floats, features: Floats | None = None) -> Any:
         """Put the decision into the user's variables. Recourse is cleared, unless `z` goes on to give it.
 
-        `features` puts one scenario into the user's parameters as well.
+        `features` puts one scenario into the user's parameters as well. A program without any is built for that
+        scenario, and returned.
         """
 
     @abstractmethod
@@ -86,6 +88,10 @@ class Reading(ABC):
     @abstractmethod
     def rows_of(self, constraint: Any) -> Ints:
         """The form's rows for one of the user's constraints; none if it is not part of the program."""
+
+    def timing(self, time: Any) -> Timing:
+        """The periods of the columns and the uncertain values, from a problem's `time`."""
+        raise ModelError("`time` needs a model with mutable parameters, and not a builder.")
 
     @abstractmethod
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
