@@ -1,8 +1,8 @@
 """`Distribution`: what every distribution provides, and what a user's subclass must."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import autograd.numpy as anp
 import numpy as np
@@ -19,14 +19,49 @@ from bpsp_opt.model.supports import Support
 from bpsp_opt.tables import Labels, first_true, place
 
 
-class Distribution:
-    """The parent of all distributions.
+class Fault(NamedTuple):
+    """Where the values of a parameter, which is `what`, are not as they `must` be."""
 
-    A subclass passes its parameters to `super().__init__`, sets `support` ("real", "positive",
-    "non-negative", "unit" or "counts") and defines `log_density`. It adds `quantile` to be used in
-    `predict`, and `log_survival` for censored data. Each gets the parameters as arrays that broadcast
-    against its first argument; the logarithms must be autograd code. `log_cdf` is optional: it keeps the
-    digits of censored data far out in the lower tail.
+    where: Mask
+    values: Floats
+    what: str
+    must: str
+
+    def within(self, used: Mask) -> "Fault":
+        return self._replace(where=self.where & used)
+
+
+class Distribution:
+    """The parent of all distributions. Subclass it to add your own.
+
+    A subclass sets `support` to "real", "positive", "non-negative", "unit" or "counts", and defines `log_density`. It
+    adds `quantile` to be used in `predict`, and `log_survival`, the log of P(value >= x), for censored data. `log_cdf`
+    is optional: it keeps the digits of censored data far out in the lower tail. Each method gets the parameters as
+    arrays that broadcast against its first argument. The logarithms must be written with `autograd.numpy`.
+
+    Parameters
+    ----------
+    *parameters
+        As for every distribution, each is a number, an array, a pandas object or a node.
+
+    Examples
+    --------
+    >>> import autograd.numpy as anp
+    >>> class Rayleigh(bp.Distribution):
+    ...     support = "positive"
+    ...
+    ...     def log_density(self, x, scale):
+    ...         return anp.log(x / scale**2) + self.log_survival(x, scale)
+    ...
+    ...     def log_survival(self, x, scale):
+    ...         return -(x**2) / (2 * scale**2)
+    ...
+    ...     def quantile(self, u, scale):
+    ...         return scale * np.sqrt(-2 * np.log1p(-u))
+    >>> model = bp.Model()
+    >>> model.observe("wind", Rayleigh(model.latent("scale", bp.HalfNormal(10))), [4.1, 7.3, 5.2])
+    >>> round(bp.fit(model).draws(1000)["scale"].mean())
+    5
     """
 
     support: Support | str = "real"
@@ -132,6 +167,14 @@ class Distribution:
         return supports.BY_NAME[self.support] if isinstance(self.support, str) else self.support
 
     @property
+    def is_users(self) -> bool:
+        return not type(self).__module__.startswith("bpsp_opt.")
+
+    def with_parts(self) -> list["Distribution"]:
+        """This distribution, and all that it is built from."""
+        return [self, *(inner for part in self.parts for inner in part.with_parts())]
+
+    @property
     def has_quantile(self) -> bool:
         return type(self).quantile is not Distribution.quantile
 
@@ -160,6 +203,11 @@ class Distribution:
 
     def check_has_density(self, owner: str) -> None:
         """Refuse parameters at which values can be drawn, but have no density."""
+
+    def faults(self, *parameters: Floats) -> Iterator[Fault]:
+        """Each rule on the parameters of an outcome, with the draws that break it."""
+        for (name, domain), values in zip(self.domains.items(), () if self.event_ndim else parameters):
+            yield Fault(~domain.contains(values), values, f"{name} of the {self.name}", domain.description)
 
     def typical(self, shape: Shape, parameters: list[Array], is_outcome: bool) -> Array:
         """A central value, for starting points and for finding shapes."""
@@ -204,6 +252,10 @@ class Distribution:
 def check_part(owner: str, part: Any) -> None:
     if not isinstance(part, Distribution) or part.event_ndim:
         raise ModelError(f"{owner} is built from distributions of one number, such as Poisson; not {part!r}.")
+
+
+def share_fault(what: str, share: Floats) -> Fault:
+    return Fault(~(share >= -ROUNDING), share, what, supports.PROBABILITY.description)
 
 
 def checked_shares(value: Any, owner: str) -> Node:

@@ -1,5 +1,6 @@
 """Distributions of a choice among categories, and of the counts of many such choices."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import autograd.numpy as anp
@@ -8,26 +9,32 @@ import numpy as np
 from bpsp_opt.arrays import Array, Floats, Mask, Shape
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.model import special
-from bpsp_opt.model.distributions.base import Distribution, checked_shares
+from bpsp_opt.model.distributions.base import Distribution, Fault, checked_shares, share_fault
 from bpsp_opt.model.distributions.counts import Binomial
 from bpsp_opt.model.distributions.multivariate import Multivariate
 from bpsp_opt.model.graph import Constant, Op, elementwise
 from bpsp_opt.model.nodes import Node, aligned, in_label_order
 from bpsp_opt.model.pooling import Cells
-from bpsp_opt.model.special import TINY, gammaln, xlogy
+from bpsp_opt.model.special import TINY, gammaln, log_chances
 from bpsp_opt.model.supports import COUNTS, PROBABILITY
 from bpsp_opt.tables import Labels
 
 
 class Categorical(Distribution):
-    """One of the numbers 0 to K - 1, with the probabilities on the last axis of `p`.
+    """One of the numbers 0 to K - 1.
 
-    If that axis is labelled with those numbers, as the result of `value_counts` is, they go by label.
+    Parameters
+    ----------
+    p : array or Node
+        K probabilities that sum to 1 along the last axis. If that axis is labelled with those numbers, as the
+        result of `value_counts` is, they go by label.
 
     Examples
     --------
-    >>> shares = model.latent("shares", bp.Dirichlet(np.ones(3)))
-    >>> model.observe("size_chosen", bp.Categorical(shares), [0, 2, 1, 1])
+    >>> model = bp.Model()
+    >>> days = model.predict("days", bp.Categorical([0.1, 0.2, 0.7]))
+    >>> print(model.prior().scenarios(1000)["days"].mean().round(1))
+    1.6
     """
 
     support = COUNTS
@@ -61,24 +68,31 @@ class Categorical(Distribution):
         return ~COUNTS.contains(x) | (x >= len(self.nodes)), f"a whole number from 0 to {len(self.nodes) - 1}"
 
     def likelihood(self, cells: Cells) -> list[Op]:
-        chosen = (cells.where(cells.values == k).pool(self.parameters[int(k)]) for k in np.unique(cells.values))
-        return [elementwise("xlogy", groups.sum(), *groups.ops) for groups in chosen]
+        pools = enumerate(map(cells.pool, self.parameters))
+        return [elementwise("log_chances", groups.sum(cells.values == k), *groups.ops) for k, groups in pools]
+
+    def faults(self, *shares: Array) -> Iterator[Fault]:
+        return (share_fault(f"p of the {self.name}", share) for share in shares)
 
 
 class Multinomial(Multivariate):
-    """How `n` choices fall among the categories on the last axis of `p`.
+    """How `n` choices fall among some categories, as counts on the last axis.
 
     Parameters
     ----------
-    n
+    n : array or Node
         The total of each row: a number, an array with one entry per row, or a predicted count.
-    p
+    p : array or Node
         Probabilities that sum to 1 along the last axis.
 
     Examples
     --------
+    >>> model = bp.Model()
+    >>> table = pd.DataFrame({"small": [3, 1], "large": [6, 8]})
+    >>> shares = model.latent("shares", bp.Dirichlet([1, 1]), labels=table.columns)
     >>> model.observe("by_size", bp.Multinomial(table.sum(axis=1), shares), table)
-    >>> model.predict("next_by_size", bp.Multinomial(model.predict("total", bp.Poisson(rate)), shares))
+    >>> model.predict("next_by_size", bp.Multinomial(model.predict("total", bp.Poisson(9)), shares))
+    Node(next_by_size, shape=(2,))
     """
 
     support = COUNTS
@@ -98,7 +112,7 @@ class Multinomial(Multivariate):
         return self.with_nodes([in_label_order(n, labels[:-1]), in_label_order(p, labels)])
 
     def log_density(self, x: Array, n: Array, p: Array) -> Array:
-        return gammaln(n + 1) + anp.sum(xlogy(x, p) - gammaln(x + 1), axis=-1)
+        return gammaln(n + 1) + anp.sum(log_chances(x, p) - gammaln(x + 1), axis=-1)
 
     def quantile(self, u: Array, n: Array, p: Array) -> Array:
         """Each category in turn takes a binomial share of the choices that are left."""
@@ -126,4 +140,4 @@ class Multinomial(Multivariate):
             raise DataError("A row of Multinomial counts must be complete or wholly missing. Drop partial rows.")
         groups = cells.pool(self.parameters[1])
         orderings = np.nansum(special.gammaln(table.sum(axis=-1) + 1)) - gammaln(cells.values + 1).sum()
-        return [elementwise("xlogy", groups.sum(cells.values), *groups.ops), Constant(orderings)]
+        return [elementwise("log_chances", groups.sum(cells.values), *groups.ops), Constant(orderings)]
