@@ -1,6 +1,6 @@
-"""The large-sample theory, on a newsvendor with simulated exponential demand: python theory.py [plot.png]"""
+"""The large-sample theory, on a newsvendor with simulated exponential demand."""
 
-import sys
+import argparse
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +9,12 @@ from scipy import stats
 import bpsp_opt as bp
 
 MEAN = 2.0
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("plot", nargs="?", help="an image file for the plot of the errors")
+parser.add_argument("--quick", action="store_true", help="take seconds and not a minute, with much noisier figures")
+arguments = parser.parse_args()
+replications, histories = (3, 15) if arguments.quick else (60, 150)
 
 
 def simulate(size, rng):
@@ -30,13 +36,13 @@ problem = bp.Problem(
 truth = bp.Model()
 truth.predict("demand", bp.Exponential(1 / MEAN))
 
-print("1. Errors fall as n^-1/2, and regret as 1/n.")
+print("The demand is simulated.\n\n1. Errors fall as n^-1/2, and regret as 1/n.")
 study = bp.study(
-    problem, bp.fit(truth), simulate, exponential, sizes=[16, 64, 256, 1024], replications=60, n_scenarios=4096
+    problem, bp.fit(truth), simulate, exponential, sizes=[16, 64, 256, 1024], replications=replications, n_scenarios=4096
 )
 print(study)
-if len(sys.argv) > 1:
-    bp.plots.study(study)[0].figure.savefig(sys.argv[1])
+if arguments.plot:
+    bp.plots.study(study)[0].figure.savefig(arguments.plot)
 
 print("\n2. The posterior turns Gaussian.")
 rng = np.random.default_rng(0)
@@ -47,7 +53,7 @@ for size in (5, 50, 500):
 
 print("\n3. Under a wrong likelihood (demand is really Gamma with shape 0.25), only the sandwich covers.")
 covered = {"fullrank": [], "sandwich": []}
-for _ in range(150):
+for _ in range(histories):
     model = exponential(rng.gamma(0.25, MEAN / 0.25, 400))
     for family, hits in covered.items():
         low, high = np.quantile(bp.fit(model, family).draws(1024)["rate"], [0.05, 0.95])

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Test workers already fill the cores; more BLAS threads would only fight over them.
@@ -22,3 +23,9 @@ def pytest_configure(config):
 
         sequence = np.random.SeedSequence
         np.random.SeedSequence = lambda seed, **options: sequence(seed + 1000 * offset, **options)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching every imported library, over and over."""
+    gc.freeze()
+    gc.set_threshold(50_000)

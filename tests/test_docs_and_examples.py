@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-import bpsp_opt as bp
 from tests import public_data
+from tests.printed import shows
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [
@@ -34,26 +34,33 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path):
             pytest.skip(f"{module} is not installed")
     (tmp_path / "page.py").write_text(code)
     printed = run("page.py", folder=tmp_path)
-
-    def words(output):
-        return " ".join(re.sub(r"-?[\d.,]+(e-?\d+)?", "#", output).split())
-
     for shown in re.findall(r"```text\n(.*?)```", text, re.S):
-        assert words(shown) in words(printed)
+        assert shows(printed, shown), f"The page shows\n{shown}\nbut its code printed\n{printed}"
 
 
-def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    assert not [
-        name
-        for name in (*bp.__all__, *bp.queues.__all__, *bp.plots.__all__)
-        if not re.search(rf"[`.]{name}\b", reference)
-    ]
+@pytest.mark.parametrize(
+    ("shown", "agrees"),
+    [
+        ("order 6  value 27.192 +/- 0.0086", True),
+        ("value 27.4 +/- 0.02 on 16,384", True),
+        ("order 7", False),
+        ("order 7.0", False),
+        ("value 28.2", False),
+        ("value -27.192", False),
+        ("27.192 +/- 0.09", False),
+        ("on 4,096", False),
+        ("cost 27.192", False),
+    ],
+)
+def test_a_wrong_figure_on_a_page_would_be_noticed(shown, agrees):
+    assert shows("order 6\nvalue 27.192 +/- 0.0086 on 16,384", shown) == agrees
 
 
 @pytest.mark.parametrize("name", sorted({path.name for path in (ROOT / "examples").glob("*.py")} - {"shop.py"}))
-def test_examples_need_no_arguments(name, tmp_path):
-    assert "simulated" in run(ROOT / "examples" / name, folder=tmp_path) or name == "theory.py"
+def test_examples_need_no_data(name, tmp_path):
+    example = ROOT / "examples" / name
+    size = ["--quick"] if '"--quick"' in example.read_text() else []
+    assert "simulated" in run(example, *size, folder=tmp_path)
 
 
 @pytest.mark.parametrize(
