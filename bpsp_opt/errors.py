@@ -7,23 +7,66 @@ from typing import Any
 
 
 class Error(Exception):
-    """The parent of every error that bpsp_opt raises on purpose."""
+    """The parent of every error that bpsp_opt raises on purpose.
+
+    Examples
+    --------
+    >>> try:
+    ...     bp.CVaR(95)
+    ... except bp.Error as error:
+    ...     print(type(error).__name__)
+    ModelError
+    """
 
 
 class ModelError(Error):
-    """The statistical model, the program or an argument cannot be used as written."""
+    """The statistical model, the program or an argument cannot be used as written.
+
+    Examples
+    --------
+    >>> bp.CVaR(95)
+    Traceback (most recent call last):
+    bpsp_opt.errors.ModelError: ...level must be a number ...
+    """
 
 
 class DataError(Error):
-    """Data or scenarios have wrong values, shapes or labels."""
+    """Data or scenarios have wrong values, shapes or labels.
+
+    Examples
+    --------
+    >>> bp.Scenarios({"demand": [4, 8], "price": [3, 2, 1]})
+    Traceback (most recent call last):
+    bpsp_opt.errors.DataError: ...
+    """
 
 
 class InfeasibleError(Error):
-    """No decision meets the constraints."""
+    """No decision meets the constraints.
+
+    Examples
+    --------
+    >>> stock, demand = cp.Variable(name="stock"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(stock), [stock >= demand, stock <= 5])
+    >>> bp.solve(bp.Problem(program, [stock], {"demand": demand}), bp.Scenarios({"demand": [4, 8]}))
+    Traceback (most recent call last):
+    bpsp_opt.errors.InfeasibleError: ...
+    """
 
 
 class SolverError(Error):
-    """A fit or a solve failed, or the program is unbounded."""
+    """A fit did not converge, a solve failed, or the program is unbounded.
+
+    Examples
+    --------
+    >>> sold, price = cp.Variable(name="sold"), cp.Parameter()
+    >>> problem = bp.Problem(cp.Problem(cp.Maximize(price * sold)), [sold], {"price": price})
+    >>> try:
+    ...     bp.solve(problem, bp.Scenarios({"price": [4, 8]}))
+    ... except bp.SolverError as error:
+    ...     print("unbounded" in str(error))
+    True
+    """
 
 
 class UnboundedError(SolverError):

@@ -33,11 +33,33 @@ def check_size(count: int, width: int) -> None:
 
 
 class Scenarios:
-    """Weighted joint values of named quantities, with scenarios on axis 0.
+    """A fixed set of possible futures, each with a probability and a value for every named quantity.
 
-    `values` maps names to arrays, or to DataFrames whose columns are labels. `labels` maps names to a
-    sequence, or to a tuple of sequences, one per axis. `groups` says which latent draw each scenario
-    came from.
+    `scenarios[name]` gives that name's array, and `len(scenarios)` the number of scenarios.
+
+    Parameters
+    ----------
+    values
+        A dict from names to arrays with scenarios on axis 0, or to DataFrames whose columns are labels.
+    weights
+        One for each scenario. They are scaled to add up to 1, and by default they are equal.
+    labels
+        A dict from names to a sequence of labels, or to a tuple with one sequence for each axis after the first.
+    groups
+        For each scenario, the draw of the latents that it came from.
+
+    Attributes
+    ----------
+    weights : ndarray
+        The probability of each scenario.
+    labels : dict
+        For each name, a tuple with an Index or None for each axis after the first.
+
+    Examples
+    --------
+    >>> scenarios = bp.Scenarios({"demand": pd.DataFrame({"tea": [4, 8], "milk": [10, 20]})}, weights=[3, 1])
+    >>> scenarios.weights @ scenarios["demand"]
+    array([ 5. , 12.5])
     """
 
     outcomes: frozenset[str] = frozenset()  # the names known to be drawn afresh, given the latents
@@ -105,7 +127,25 @@ class Scenarios:
 
     @classmethod
     def from_xarray(cls, dataset: Any) -> "Scenarios":
-        """Predictive draws from PyMC, NumPyro or Stan: chain and draw stacked, coordinates as labels."""
+        """Scenarios from the predictive draws of PyMC, NumPyro or Stan.
+
+        Parameters
+        ----------
+        dataset
+            An xarray Dataset with the dimensions "chain" and "draw", such as `inference_data["posterior_predictive"]`.
+
+        Returns
+        -------
+        Scenarios
+            There is one for each draw of each chain. The other coordinates become labels.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> draws = xr.Dataset({"demand": (("chain", "draw"), [[4, 6, 5], [7, 5, 3]])})
+        >>> len(bp.Scenarios.from_xarray(draws))
+        6
+        """
         if hasattr(dataset, "dims") and not hasattr(dataset, "data_vars") and dataset.name is not None:
             dataset = dataset.to_dataset()
         if not len(getattr(dataset, "data_vars", ())):
@@ -165,10 +205,39 @@ class Scenarios:
         return len(next(iter(self._values.values())))
 
     def keys(self) -> list[str]:
+        """The names of the quantities.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> bp.Scenarios({"demand": [4, 8], "price": [3, 2]}).keys()
+        ['demand', 'price']
+        """
         return list(self._values)
 
     def assign(self, **changes: Any) -> "Scenarios":
-        """A what-if: each name takes an array, or a function of the scenarios. Weights and labels stay."""
+        """Ask what would happen if some quantities had other values.
+
+        Scenarios have no model behind them, so nothing else is recomputed. `Posterior.assign` does recompute.
+
+        Parameters
+        ----------
+        **changes
+            Each name takes an array, or a function that computes one from the scenarios.
+
+        Returns
+        -------
+        Scenarios
+            A new set, with the same weights and labels.
+
+        Examples
+        --------
+        >>> bp.Scenarios({"demand": [4, 8]}).assign(demand=lambda old: 1.5 * old["demand"])["demand"]
+        array([ 6., 12.])
+        """
         current = self
         for name, change in changes.items():
             new = as_pandas(change(current) if callable(change) else change)
@@ -193,7 +262,20 @@ class Scenarios:
         return current
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per scenario: a column per entry, and the weight."""
+        """The scenarios as a table.
+
+        Returns
+        -------
+        DataFrame
+            It has a row for each scenario, a column for each entry, and a column for the weight.
+
+        Examples
+        --------
+        >>> bp.Scenarios({"demand": [4, 8]}).to_frame()
+           demand  weight
+        0     4.0     0.5
+        1     8.0     0.5
+        """
         names = [entry for n in self for entry in entry_names(n, self[n].shape[1:], self.labels[n])]
         table = np.column_stack([*(self[name].reshape(len(self), -1) for name in self), self.weights])
         weight = "scenario weight" if "weight" in names else "weight"

@@ -34,11 +34,24 @@ class Evaluation(Reported, Portable):
         The objective or its risk measure. It is infinitely bad if any scenario is infeasible, and not finite
         if the tail is too heavy for a sample to give it.
     values, weights
-        By scenario.
+        The objective in each scenario, and that scenario's probability.
+    mean, variance
+        Those of the objective, whatever the problem's `risk`.
+    size_biased_mean
+        E[G^2] / E[G], where G is the expected objective given the latents.
     infeasible_share
         The probability that no recourse is feasible.
     constraints
         Target against achieved, for `relax`.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> evaluation = bp.evaluate(problem, {"order": 6}, bp.Scenarios({"demand": [2, 4, 6, 8, 10]}))
+    >>> evaluation.values
+    array([ 6.,  6.,  6., 14., 22.])
     """
 
     def __init__(
@@ -69,13 +82,51 @@ class Evaluation(Reported, Portable):
         return self.mean + self._variance_of_risk(self) / self.mean
 
     def quantile(self, level: Any) -> Any:
-        """Of the objective, at one level or several."""
+        """A quantile of the objective.
+
+        Parameters
+        ----------
+        level
+            A probability, or several.
+
+        Returns
+        -------
+        float or ndarray
+
+        Examples
+        --------
+        >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+        >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+        >>> problem = bp.Problem(program, [order], {"demand": demand})
+        >>> evaluation = bp.evaluate(problem, {"order": 6}, bp.Scenarios({"demand": [2, 4, 6, 8, 10]}))
+        >>> float(evaluation.quantile(0.7))
+        14.0
+        """
         for each in np.ravel(level):
             number_between("A quantile's level", each, -1e-12, 1 + 1e-12)
         return self._assessment.quantile(level, self._sign)
 
     def cvar(self, level: float) -> float:
-        """The mean of the worst 1 - level of cases: the lowest, for a program that maximises."""
+        """The mean of the objective over the worst cases. For a program that maximises, those are the lowest.
+
+        Parameters
+        ----------
+        level
+            The worst 1 - level of cases count.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+        >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+        >>> problem = bp.Problem(program, [order], {"demand": demand})
+        >>> evaluation = bp.evaluate(problem, {"order": 6}, bp.Scenarios({"demand": [2, 4, 6, 8, 10]}))
+        >>> round(evaluation.cvar(0.6), 1)
+        18.0
+        """
         risk = CVaR(level)
         if self._has_no_mean and self._assessment.value != -np.inf:
             return self.value
@@ -132,7 +183,7 @@ def evaluate(
     problem
         Your program, as a `Problem`.
     decision
-        A result, or a dict like `result.decision`.
+        A result, or a dict like `result.decision`. One that breaks a certain constraint is an error.
     source
         A `Posterior`, or `Scenarios`.
     n_scenarios
@@ -147,6 +198,15 @@ def evaluate(
     Returns
     -------
     Evaluation
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> round(bp.evaluate(problem, {"order": 6}, scenarios).value, 1)
+    10.8
     """
     with clock.limit(time_limit):
         job = Job(problem, source)

@@ -219,6 +219,21 @@ def optimality_gap(result: Result, level: float = 0.95, seed: int = 0, time_limi
     Returns
     -------
     Gap
+        Its `bayes` is an upper confidence bound on the expected loss against the Bayes decision. Its `regret` is the
+        posterior quantile of the loss against the best decision for the true latents. The manual's page on the
+        maths defines its other attributes.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> mean = model.latent("mean", bp.Normal(100, 10))
+    >>> _ = model.predict("demand", bp.Normal(mean, 10))
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(cp.pos(order - demand) + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> gap = bp.optimality_gap(bp.solve(problem, bp.fit(model)))
+    >>> bool(gap.bayes < 0.1)  # of an expected cost near 20
+    True
     """
     if not isinstance(result, Result) or result.posterior is None:
         raise ModelError("optimality_gap takes a result solved on a posterior. On Scenarios, see `result.gap`.")

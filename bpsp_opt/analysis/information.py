@@ -54,7 +54,19 @@ def value_of_information(
     Returns
     -------
     Information
-        With `evpi`, `vss` and, for a posterior, `evppi`.
+        `evpi` is the value of knowing the outcome before you decide. `vss` is what the best decision saves against
+        the one for the mean scenario. For a posterior, `evppi` is the value of knowing the latents, which is the most
+        that more history could be worth.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> worth = bp.value_of_information(problem, scenarios)
+    >>> round(worth.evpi, 1), round(worth.vss, 1)
+    (3.6, 1.2)
     """
     with clock.limit(time_limit):
         job = Job(problem, source)

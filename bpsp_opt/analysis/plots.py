@@ -67,7 +67,30 @@ def _bands(ax: Any, future: pd.Index, paths: Floats, weights: Floats) -> None:
 def fan(
     source: Source, history: pd.DataFrame, series: Any = None, name: str = "demand_by_period", ax: Any = None
 ) -> Any:
-    """One series' history (by default, the total), and the predictive's 50% and 90% bands after it."""
+    """Draw a series' history, and after it the 50% and 90% bands of its forecast.
+
+    Parameters
+    ----------
+    source
+        A `Posterior`, or `Scenarios`.
+    history
+        The table of dates x series.
+    series
+        The label of one series. By default the total is drawn.
+    name
+        The outcome that holds the forecast, as periods x series.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"tea": [4, 6, 5, 7, 5, 6, 4, 5]}, pd.date_range("2026-01-05", periods=8, freq="W-MON"))
+    >>> ax = bp.plots.fan(bp.fit(bp.demand_model(sales, horizon=4)), sales, "tea")
+    """
     check_type("The source", source, Source, "a Posterior or Scenarios")
     kept, ax = History(history), ax or _new_axes()
     scenarios = source.scenarios(1024) if isinstance(source, Posterior) else source
@@ -88,9 +111,27 @@ def fan(
 
 
 def components(source: Model | Posterior, series: Any = None, axes: Any = None) -> Any:
-    """One series' forecast under `demand_model`, and its level, season, price and features, in five panels.
+    """Draw one series' forecast under `demand_model`, and its level, season, price and features.
 
     The horizon is shaded. `bp.demand.components` has the numbers.
+
+    Parameters
+    ----------
+    source
+        A model from `demand_model`, or its posterior.
+    series
+        The label of the series. It may be left out if there is only one.
+    axes
+        Five matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    array of Axes
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"tea": [4, 6, 5, 7, 5, 6, 4, 5]}, pd.date_range("2026-01-05", periods=8, freq="W-MON"))
+    >>> axes = bp.plots.components(bp.demand_model(sales, horizon=4), "tea")
     """
     table = demand.components(source, series)
     horizon = (source.model if isinstance(source, Posterior) else source)["demand_by_period"].shape[0]
@@ -107,7 +148,27 @@ def components(source: Model | Posterior, series: Any = None, axes: Any = None) 
 
 
 def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
-    """The objective's distribution over scenarios, between its 0.1% and 99.9% quantiles."""
+    """Draw the objective's distribution over the scenarios, between its 0.1% and 99.9% quantiles.
+
+    Parameters
+    ----------
+    judged
+        What `bp.solve` or `bp.evaluate` returned.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> ax = bp.plots.loss(bp.solve(problem, scenarios))
+    """
     check_type("The first argument", judged, Result | Evaluation, "a result or an evaluation")
     judged, ax = (
         Evaluation(judged.job, judged.assessment) if isinstance(judged, Result) else judged,
@@ -130,7 +191,28 @@ def loss(judged: Result | Evaluation, ax: Any = None) -> Any:
 
 
 def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
-    """`compare`'s gaps, with two paired standard errors."""
+    """Draw how much worse than the best each decision is, with two paired standard errors.
+
+    Parameters
+    ----------
+    table
+        What `bp.compare` returned.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> table = bp.compare(problem, scenarios, {"lean": {"order": 6}, "ample": {"order": 8}})
+    >>> ax = bp.plots.comparison(table)
+    """
     _check_table(table, "gap_stderr", "compare")
     ax, shown = ax or _new_axes(), table[np.isfinite(table["gap"])].sort_values("gap", ascending=False)
     bars = ax.barh(
@@ -142,7 +224,27 @@ def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
 
 
 def frontier(table: pd.DataFrame, ax: Any = None) -> Any:
-    """`sweep`'s objective against the swept value, with two standard errors."""
+    """Draw the objective against the value that was swept, with two standard errors.
+
+    Parameters
+    ----------
+    table
+        What `bp.sweep` returned.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> order, demand, shelf = cp.Variable(name="order"), cp.Parameter(), cp.Parameter(name="shelf", value=5)
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)), [order <= shelf])
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> table = bp.sweep(problem, bp.Scenarios({"demand": [6, 8]}), shelf, [4, 6, 8])
+    >>> ax = bp.plots.frontier(table)
+    """
     _check_table(table, "stderr", "sweep")
     ax = ax or _new_axes()
     ax.errorbar(table.index, table["value"], 2 * table["stderr"], fmt="o-", capsize=3)
@@ -150,7 +252,26 @@ def frontier(table: pd.DataFrame, ax: Any = None) -> Any:
 
 
 def backtest(result: Backtest, ax: Any = None) -> Any:
-    """The model's cumulative saving against each baseline."""
+    """Draw the model's cumulative saving against each baseline.
+
+    Parameters
+    ----------
+    result
+        What `bp.backtest` returned.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"tea": [4, 6, 5, 7, 5, 6, 4, 5]}, pd.date_range("2026-01-05", periods=8, freq="W-MON"))
+    >>> order, demand = cp.Variable(1, name="order"), cp.Parameter(1)
+    >>> program = cp.Problem(cp.Minimize(cp.sum(order + 4 * cp.pos(demand - order))))
+    >>> ax = bp.plots.backtest(bp.backtest(bp.Problem(program, [order], {"demand": demand}), sales, origins=2))
+    """
     check_type("The first argument", result, Backtest, "what bp.backtest returns")
     ax = ax or _new_axes()
     for name in result.values.columns.drop(OURS):
@@ -162,7 +283,25 @@ def backtest(result: Backtest, ax: Any = None) -> Any:
 
 
 def service(result: Backtest, ax: Any = None) -> Any:
-    """A replenishment's backtest: each policy's cost per period against its fill rate."""
+    """Draw each policy's cost per period against its fill rate.
+
+    Parameters
+    ----------
+    result
+        What `bp.backtest` returned for a problem from `bp.replenishment`.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"tea": [4, 6, 5, 7, 5, 6, 4, 5]}, pd.date_range("2026-01-05", periods=8, freq="W-MON"))
+    >>> problem = bp.replenishment(pd.DataFrame({"holding": 1, "shortage": 9}, ["tea"]), periods=2)
+    >>> ax = bp.plots.service(bp.backtest(problem, sales, origins=2))
+    """
     check_type("The first argument", result, Backtest, "what bp.backtest returns")
     if result.stocking is None:
         raise DataError("This backtest has no fill rates. They come with a problem from bp.replenishment.")
@@ -173,9 +312,29 @@ def service(result: Backtest, ax: Any = None) -> Any:
 
 
 def stock(result: Result, series: Any = None, name: str = "stock", ax: Any = None) -> Any:
-    """The 50% and 90% bands of a variable in the periods ahead, under a policy.
+    """Draw the 50% and 90% bands of a variable in the periods ahead, under a policy.
 
-    `series` is a label of a replenishment, or else a position on the variable's other axes. By default it is the total.
+    Parameters
+    ----------
+    result
+        What `bp.solve` returned for a problem with `time`.
+    series
+        A label of a replenishment, or else a position on the variable's other axes. By default the total is drawn.
+    name
+        The name of the variable.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> sales = pd.DataFrame({"tea": [4, 6, 5, 7, 5, 6, 4, 5]}, pd.date_range("2026-01-05", periods=8, freq="W-MON"))
+    >>> problem = bp.replenishment(pd.DataFrame({"holding": 1, "shortage": 9}, ["tea"]), periods=2)
+    >>> result = bp.solve(problem, bp.fit(bp.demand_model(sales, horizon=problem.periods)))
+    >>> ax = bp.plots.stock(result, "tea")
     """
     check_type("The first argument", result, PolicyResult, "the result of a problem with `time`")
     assert isinstance(result, PolicyResult)
@@ -195,7 +354,29 @@ def stock(result: Result, series: Any = None, name: str = "stock", ax: Any = Non
 
 
 def iterations(result: Result, ax: Any = None) -> Any:
-    """The min-max objective at each of LCVB's or RSVB's decisions, by the q's known at the time."""
+    """Draw the min-max objective at each decision that LCVB or RSVB tried, by the q's known at the time.
+
+    Parameters
+    ----------
+    result
+        What `bp.solve` returned for one of those methods.
+    ax
+        The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> mean = model.latent("mean", bp.Normal(100, 10))
+    >>> _ = model.predict("demand", bp.Normal(mean, 10))
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(cp.pos(order - demand) + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> ax = bp.plots.iterations(bp.solve(problem, bp.fit(model), "lcvb"))
+    """
     check_type("The first argument", result, Result, "what bp.solve returns")
     if "objective" not in result.history:
         raise ModelError(f"A result by {result.method!r} has no min-max iterations. Solve with method='lcvb'.")
@@ -214,7 +395,36 @@ def iterations(result: Result, ax: Any = None) -> Any:
 
 
 def study(result: Study, axes: Any = None) -> Any:
-    """Each gap against sample size, with two standard errors and its fitted rate."""
+    """Draw each kind of error against the sample size, with two standard errors and its fitted rate.
+
+    Parameters
+    ----------
+    result
+        What `bp.study` returned.
+    axes
+        Three matplotlib axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    array of Axes
+
+    Examples
+    --------
+    >>> def model(history):
+    ...     belief = bp.Model()
+    ...     mean = belief.latent("mean", bp.Normal(100, 30))
+    ...     belief.observe("history", bp.Normal(mean, 10), history)
+    ...     belief.predict("demand", bp.Normal(mean, 10))
+    ...     return belief
+    >>> def simulate(size, rng):
+    ...     return rng.normal(100, 10, size)
+    >>> truth = bp.Scenarios({"demand": simulate(500, np.random.default_rng(0))})
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> found = bp.study(problem, truth, simulate, model, sizes=[4, 64], methods=["nvb"], replications=3)
+    >>> axes = bp.plots.study(found)
+    """
     check_type("The first argument", result, Study, "what bp.study returns")
     axes, rates = _new_axes(len(GAPS)) if axes is None else axes, result.rates
     for ax, gap in zip(axes, GAPS):

@@ -95,6 +95,16 @@ def compare(
     DataFrame
         One row for each decision. `gap` is how much worse than the best it is, with a paired error. With
         `relax`, the best is taken among those that have `met` every target.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> table = bp.compare(problem, scenarios, {"lean": {"order": 6}, "ample": {"order": 8}})
+    >>> table["gap"].round(1).to_dict()
+    {'lean': 1.2, 'ample': 0.0}
     """
     with clock.limit(time_limit):
         job = Job(problem, source)
@@ -148,6 +158,15 @@ def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[flo
     -------
     DataFrame
         One row for each value. A row is NaN if it is infeasible, or no time was left for it.
+
+    Examples
+    --------
+    >>> order, demand, shelf = cp.Variable(name="order"), cp.Parameter(), cp.Parameter(name="shelf", value=5)
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)), [order <= shelf])
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> table = bp.sweep(problem, bp.Scenarios({"demand": [6, 8]}), shelf, [4, 6, 8])
+    >>> table["value"].round(1).tolist()
+    [16.0, 10.0, 8.0]
     """
     check_arguments(problem, source)
     check_type("`values`", values, Iterable, "a list of numbers")

@@ -151,6 +151,26 @@ def study(
     Returns
     -------
     Study
+        Its `table` has each error's mean by method and size, and `rates` the slope of log error on log size. `runs`
+        has a row for each run, and `failures` has those that raised.
+
+    Examples
+    --------
+    >>> def model(history):
+    ...     belief = bp.Model()
+    ...     mean = belief.latent("mean", bp.Normal(100, 30))
+    ...     belief.observe("history", bp.Normal(mean, 10), history)
+    ...     belief.predict("demand", bp.Normal(mean, 10))
+    ...     return belief
+    >>> def simulate(size, rng):
+    ...     return rng.normal(100, 10, size)
+    >>> truth = bp.Scenarios({"demand": simulate(500, np.random.default_rng(0))})
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> found = bp.study(problem, truth, simulate, model, sizes=[4, 64], methods=["nvb"], replications=3)
+    >>> found.table.index.tolist()
+    [('nvb', 4), ('nvb', 64)]
     """
     check_type("`sizes`", sizes, Iterable, "a list of sample sizes")
     check_type("`methods`", methods, list | tuple | Mapping, "a list of names, or a dict")

@@ -30,25 +30,46 @@ class Result(Reported, Portable):
 
     Attributes
     ----------
-    decision
-        Each variable's name to its value.
-    value, stderr
-        The objective or its risk measure, in your sign and units. For a posterior they come from fresh
-        scenarios under `posterior`.
-    status
+    decision : dict
+        Each variable's name to its value: a labelled Series for an indexed Pyomo variable, and an array for CVXPY.
+    value, stderr : float
+        The objective or its risk measure, in your sign and units, and its standard error. The value is exact for
+        `Scenarios`. For a posterior it comes from fresh scenarios under `posterior`.
+    status : str
         "optimal" if the decision was checked to be feasible and within `tol` of `bound`. Otherwise "local"
         (feasible, but not proven the best), "time_limit" or "target_missed".
-    bound, gap
+    bound, gap : float
         A proven bound on the best value on `scenarios`, and its relative distance from the decision's value
-        on them. They are NaN where nothing can be proven.
-    algorithm, trace
-        The name of what solved it, and a DataFrame of the steps taken.
-    constraints
-        Target against achieved, for `relax`.
-    calibrated
-        The tilted q of LCVB or RSVB.
-    resolution
+        on them. They are NaN where nothing can be proven, as for LCVB.
+    algorithm : str
+        The name of what solved it.
+    trace : DataFrame
+        The steps taken, with each refusal, its reason and its time. The logger "bpsp_opt" gets the same, at the
+        level INFO.
+    posterior, calibrated : Posterior
+        The posterior that was used, and the tilted q of LCVB or RSVB.
+    scenarios : Scenarios
+        The sample that was solved on.
+    history : DataFrame
+        One row for each sample size, or for each step of a min-max.
+    constraints : DataFrame
+        The target against what was achieved, for each constraint in `relax`.
+    duals : dict
+        The shadow prices of first-stage and `OnAverage` constraints in a continuous program. They go by name for
+        Pyomo and by constraint for CVXPY, each in its own sign convention.
+    resolution : float
         The smallest probability that the fresh scenarios could see.
+    notes : list of str
+        Anything else that you should know about this result.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> result = bp.solve(problem, bp.Scenarios({"demand": [6, 8]}))
+    >>> result.decision, result.status
+    ({'order': 8.0}, 'optimal')
     """
 
     _bound_title = "Bound on those scenarios"

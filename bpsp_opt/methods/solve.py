@@ -45,7 +45,8 @@ def solve(
         A `Posterior` from `fit`, or `Scenarios`.
     method
         "nvb", "lcvb", "bayes", `LCVB(offset)` or `RSVB(gamma)`. "auto" is "bayes" for a variational
-        posterior, and takes any other source as it is.
+        posterior, and takes any other source as it is. A method that does not fit the source, or the problem's
+        `risk`, is an error.
     solver
         A solver of your modelling language. By default HiGHS and Clarabel are used.
     n_scenarios
@@ -58,12 +59,30 @@ def solve(
     seed
         Without a time limit, the same seed gives the same result.
     algorithm
-        Forces "averaged", "separable", "benders" or "extensive". By default the planner chooses.
+        Forces "averaged", "separable", "benders", "relaxed_recourse" or "extensive", and is an error if that one does
+        not apply. By default the planner chooses.
 
     Returns
     -------
     Result
         The decision, its value and status, and how it was reached.
+
+    Raises
+    ------
+    InfeasibleError
+        If no decision meets the constraints.
+    SolverError
+        If the program is unbounded, or the time runs out before there is any decision.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> result = bp.solve(problem, scenarios)
+    >>> result.decision, round(result.value, 1), result.status
+    ({'order': 8.0}, 9.6, 'optimal')
     """
     result = decide(problem, source, method, solver, n_scenarios, tol, time_limit, seed, algorithm)
     result.job.reading.store(result.x)

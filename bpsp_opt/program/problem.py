@@ -31,12 +31,40 @@ def checked_uncertain(uncertain: Any) -> dict[str, Any]:
 
 
 class Problem(Portable):
-    """A Pyomo `ConcreteModel` or a `cvxpy.Problem` written for one scenario, as a two-stage problem.
+    """Your optimisation model, with what is uncertain in it and what must be decided first.
 
-    `decide` lists the variables fixed before the outcome is known, and `recourse` those chosen after
-    ("rest" for all others). `uncertain` maps names of latents or outcomes to the parameters that they
-    fill. `relax` lists constraints that need not hold in every scenario, and `risk` replaces the mean by a
-    risk measure. Every call that takes a problem reads the program's data afresh.
+    Every call that takes a problem reads the program's data afresh, so you may change its parameters between calls.
+
+    Parameters
+    ----------
+    program
+        A Pyomo `ConcreteModel` or a `cvxpy.Problem`, written for one scenario.
+    decide
+        The variables that are fixed before the outcome is known.
+    uncertain
+        A dict from the name of each latent or outcome to the mutable `Param` or the `Parameter` that it fills.
+    recourse
+        The variables that are chosen once the outcome is known, or "rest" for all that are not in `decide`.
+    relax
+        `Chance` and `OnAverage` objects, for the constraints that need not hold in every scenario.
+    risk
+        A risk measure to take the place of the mean: `CVaR`, `Entropic` or `Robust`.
+    time
+        For a plan over several periods: the Pyomo `Set` of periods or, for CVXPY, the variables and parameters whose
+        first axis is time. Each period's `decide` variables then know only the earlier periods' outcomes, and its
+        recourse knows that period's too. The program must be linear, with or without integers, and have no `risk`
+        and no chance constraint. It may have up to 1,000 periods.
+
+    Examples
+    --------
+    >>> m = pyo.ConcreteModel()
+    >>> m.demand = pyo.Param(mutable=True, initialize=0)
+    >>> m.order, m.short = pyo.Var(bounds=(0, None)), pyo.Var(bounds=(0, None))
+    >>> m.cover = pyo.Constraint(expr=m.order + m.short >= m.demand)
+    >>> m.cost = pyo.Objective(expr=m.order + 4 * m.short)
+    >>> problem = bp.Problem(m, decide=[m.order], uncertain={"demand": m.demand}, recourse=[m.short])
+    >>> bp.solve(problem, bp.Scenarios({"demand": [2, 4, 6, 8, 10]})).decision
+    {'order': 8.0}
     """
 
     def __init__(

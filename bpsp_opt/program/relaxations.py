@@ -8,7 +8,26 @@ from bpsp_opt.errors import number_between
 
 @dataclass(frozen=True, eq=False)
 class Chance:
-    """The constraint holds with probability `level`: each of its rows, or with `joint` all at once."""
+    """A constraint that must hold with a given probability, for `Problem(relax=...)`.
+
+    Parameters
+    ----------
+    constraint
+        One of the program's constraints. For a problem from a builder, give its name.
+    level
+        The probability, between 0 and 1.
+    joint
+        If true, all the constraint's rows must hold at once with that probability. Otherwise each must by itself.
+
+    Examples
+    --------
+    >>> stock, demand = cp.Variable(name="stock"), cp.Parameter()
+    >>> covered = stock >= demand
+    >>> program = cp.Problem(cp.Minimize(stock), [covered])
+    >>> problem = bp.Problem(program, [stock], {"demand": demand}, relax=[bp.Chance(covered, 0.8)])
+    >>> bp.solve(problem, bp.Scenarios({"demand": [2, 4, 6, 8, 10]})).decision
+    {'stock': 8.0}
+    """
 
     constraint: Any
     level: float
@@ -20,9 +39,23 @@ class Chance:
 
 @dataclass(frozen=True, eq=False)
 class OnAverage:
-    """Each row of the constraint holds in expectation, as a fill rate does.
+    """A constraint whose rows must each hold in expectation, as a fill rate does, for `Problem(relax=...)`.
 
-    With `tail`, it holds on average over the worst 1 - tail of cases: a limit on that row's CVaR.
+    Parameters
+    ----------
+    constraint
+        One of the program's constraints. For a problem from a builder, give its name.
+    tail
+        If given, each row must hold on average over its worst 1 - tail of cases. That limits the row's CVaR.
+
+    Examples
+    --------
+    >>> stock, demand = cp.Variable(name="stock"), cp.Parameter()
+    >>> covered = stock >= demand
+    >>> program = cp.Problem(cp.Minimize(stock), [covered])
+    >>> problem = bp.Problem(program, [stock], {"demand": demand}, relax=[bp.OnAverage(covered, tail=0.6)])
+    >>> bp.solve(problem, bp.Scenarios({"demand": [2, 4, 6, 8, 10]})).decision
+    {'stock': 9.0}
     """
 
     constraint: Any

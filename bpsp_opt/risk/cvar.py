@@ -22,6 +22,15 @@ class CVaR(Risk):
         The objective is (1 - weight) x the mean + weight x the mean of the worst cases.
     over
         "outcomes" guards against a bad day, and "latents" against a wrong estimate.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand}, risk=bp.CVaR(0.8))
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> round(bp.solve(problem, scenarios).decision["order"], 1)
+    10.0
     """
 
     level: float

@@ -20,6 +20,15 @@ class Entropic(Risk):
         The aversion to risk, per unit of the objective.
     over
         "outcomes" guards against a bad day, and "latents" against a wrong estimate.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand}, risk=bp.Entropic(0.1))
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> round(bp.solve(problem, scenarios).decision["order"], 1)
+    0
     """
 
     gamma: float

@@ -24,6 +24,15 @@ class Robust(Risk):
         lies sqrt(2 x radius) standard deviations above the mean.
     over
         "outcomes" doubts the whole predictive distribution, and "latents" only the posterior.
+
+    Examples
+    --------
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(order + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand}, risk=bp.Robust(0.01))
+    >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
+    >>> round(bp.solve(problem, scenarios).decision["order"], 1)
+    0
     """
 
     radius: float

@@ -38,12 +38,23 @@ class LCVB:
     """Loss-calibrated variational Bayes, for `solve(method=...)`.
 
     It finds min over decisions a of max over q of ELBO(q) + E_q[log G(a, theta)], where G is the expected
-    loss given the latents.
+    loss given the latents. Over a point mass ("map" or "mle") it takes up to 200 latent values.
 
     Parameters
     ----------
     offset
         Added to the loss. Without one, a loss whose G is not positive is replaced by its regret.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> mean = model.latent("mean", bp.Normal(100, 10))
+    >>> _ = model.predict("demand", bp.Normal(mean, 10))
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(cp.pos(order - demand) + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> round(bp.solve(problem, bp.fit(model), bp.LCVB(offset=10)).decision["order"], 1)
+    0
     """
 
     offset: float | None = None
@@ -57,10 +68,25 @@ class LCVB:
 class RSVB:
     """Risk-sensitive variational Bayes, for `solve(method=...)`.
 
+    For a positive gamma, it finds min over decisions a of max over q of ELBO(q) / gamma + E_q[G(a, theta)], where G
+    is the expected loss given the latents.
+
     Parameters
     ----------
     gamma
-        The aversion to uncertain latents, per unit of the objective. A negative one seeks risk.
+        The aversion to uncertain latents, per unit of the objective. A negative one seeks risk. This is the
+        opposite sign to that of gamma in the paper that introduced the method.
+
+    Examples
+    --------
+    >>> model = bp.Model()
+    >>> mean = model.latent("mean", bp.Normal(100, 10))
+    >>> _ = model.predict("demand", bp.Normal(mean, 10))
+    >>> order, demand = cp.Variable(name="order"), cp.Parameter()
+    >>> program = cp.Problem(cp.Minimize(cp.pos(order - demand) + 4 * cp.pos(demand - order)))
+    >>> problem = bp.Problem(program, [order], {"demand": demand})
+    >>> round(bp.solve(problem, bp.fit(model), bp.RSVB(0.02)).decision["order"], 1)
+    0
     """
 
     gamma: float
