@@ -6,11 +6,23 @@ import numpy as np
 
 from bpsp_opt.arrays import Array, Floats, quietly
 from bpsp_opt.errors import ModelError
+from bpsp_opt.model.batched import UserFunction
 from bpsp_opt.model.graph import Constant, Op, Random, in_order
+from bpsp_opt.model.recursion import Recursion
 
 
 def is_latent(op: Op) -> bool:
     return isinstance(op, Random) and not op.is_outcome
+
+
+def runs_users_code(ops: Iterable[Op]) -> bool:
+    """A user's function or distribution may hold a solver or a generator, which threads could not share."""
+    return any(
+        isinstance(getattr(op, "function", None), UserFunction)
+        or (isinstance(op, Random) and any(part.is_users for part in op.distribution.with_parts()))
+        or (isinstance(op, Recursion) and runs_users_code(op.step.body))
+        for op in ops
+    )
 
 
 def uniform_spans(targets: Iterable[Op]) -> dict[str, slice]:
@@ -67,11 +79,12 @@ class Simulator:
 def draw(op: Random, points: Array, arguments: list[Array]) -> Array:
     distribution, shape = op.distribution, (len(points), *op.shape)
     parameters = op.aligned(arguments)
-    for (name, domain), value in zip(distribution.domains.items(), parameters):
-        if not distribution.event_ndim and not (inside := domain.contains(value)).all():
+    for fault in distribution.faults(*parameters):
+        if fault.where.any():
+            example = np.broadcast_to(fault.values, fault.where.shape)[fault.where][0]
             raise ModelError(
-                f"The {name} of the {distribution.name} of {op.name!r} must be {domain.description}, but it "
-                f"is {value[~inside][0]:g} in some draws. Give it a prior with that support, or transform it."
+                f"The {fault.what} of {op.name!r} must be {fault.must}, but it is {example:g} in some draws. "
+                "Give it a prior with that support, or transform it."
             )
     try:
         return np.broadcast_to(distribution.quantile(points.reshape(shape), *parameters), shape)
