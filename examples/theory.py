@@ -38,7 +38,13 @@ truth.predict("demand", bp.Exponential(1 / MEAN))
 
 print("The demand is simulated.\n\n1. Errors fall as n^-1/2, and regret as 1/n.")
 study = bp.study(
-    problem, bp.fit(truth), simulate, exponential, sizes=[16, 64, 256, 1024], replications=replications, n_scenarios=4096
+    problem,
+    bp.fit(truth),
+    simulate,
+    exponential,
+    sizes=[16, 64, 256, 1024],
+    replications=replications,
+    n_scenarios=4096,
 )
 print(study)
 if arguments.plot:
