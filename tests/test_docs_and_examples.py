@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests import public_data
@@ -75,6 +76,17 @@ def test_examples_need_no_data(name, tmp_path):
 )
 def test_examples_on_public_data(name, table, tmp_path):
     assert re.search(r"Status +optimal", run(ROOT / "examples" / name, public_data.path(table), folder=tmp_path))
+
+
+def test_labels_reach_the_file_of_orders_as_text(tmp_path):
+    labels, weeks = ["007", "NA", "=1+1", "thé, vert"], pd.date_range("2026-01-05", periods=12, freq="7D")
+    sales = pd.DataFrame(10, weeks.rename("Date"), pd.Index(labels, name="Item")).stack().rename("Units")
+    sales[::-1].to_csv(tmp_path / "sales.csv", sep=";", encoding="utf-8-sig")
+    items = pd.DataFrame({"item": labels, "holding": 1, "shortage": 9, "pack": 50, "On hand": [0, 99, 0, 0]})
+    items.to_csv(tmp_path / "items.csv", index=False)
+    run(ROOT / "examples" / "replenishment.py", "sales.csv", "items.csv", folder=tmp_path)
+    lines = (tmp_path / "orders.csv").read_text("utf-8-sig").splitlines()
+    assert lines == ['"item","order"', '"007",50.0', '"NA",0.0', '"\'=1+1",50.0', '"thé, vert",50.0']
 
 
 def test_importing_loads_no_modelling_language(tmp_path):

@@ -47,7 +47,6 @@ class Carried(World):
         self.start = [pair.current() for pair in self.pairs]
         reading = problem.read()
         self.periods, self.sign = len(reading.timing(problem.time).labels), reading.sign
-        self._is_checked = False
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -72,10 +71,7 @@ class Carried(World):
         z = _first_period(job, given, features)
         carried = self._carried(job, z, features)
         sold = self._sold(demand) if self.hides_lost_sales else None
-        if not self._is_checked:
-            other = job.sample(path(OTHER_FUTURE)).features
-            again = self._carried(job, _first_period(job, given, other), other)
-            self._refuse_later_periods(carried, again)
+        self._refuse_later_periods(job, z, carried, job.sample(path(OTHER_FUTURE)).features)
         now = np.where(job.stages.columns == 0, z, np.nan)[: job.reading.form.decisions]
         value = job.sign * _first_cost(job, z, features)
         is_out = None if sold is None else sold < demand[sold.index] - 10.0**-DIGITS
@@ -87,8 +83,14 @@ class Carried(World):
         job.reading.store(np.where(is_later | np.isnan(z), np.nan, whole), features[:, 0])
         return [np.round(pair.following(), DIGITS) + 0.0 for pair in self.pairs]
 
-    def _refuse_later_periods(self, carried: list[Floats], again: list[Floats]) -> None:
-        self._is_checked = True
+    def _refuse_later_periods(self, job: PolicyJob, z: Floats, carried: list[Floats], other: Floats) -> None:
+        """The same decisions under an `other` future must leave the same state."""
+        is_decision = (np.arange(len(z)) < job.reading.form.decisions) & ~job.stages.form.integer
+        try:
+            moves = _first_period(job, np.where(is_decision | (job.stages.columns <= 1), z, np.nan), other)
+        except InfeasibleError:
+            return
+        again = self._carried(job, np.where(np.isnan(moves), z, moves), other)
         for pair, first, second in zip(self.pairs, carried, again):
             if not np.allclose(first, second, rtol=1e-6, atol=1e-6):
                 raise ModelError(

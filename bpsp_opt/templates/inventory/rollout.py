@@ -168,7 +168,7 @@ class Rollout:
         return self._within_budget(orders, costs)
 
     def _within_budget(self, orders: Floats, costs: Floats) -> Floats:
-        """The best of each item's tried orders, at a price that clears the budget. The rest goes where it gains most."""
+        """The best of each item's tried orders, at a price that clears the budget. The rest goes to the best uses."""
         every, budget = np.arange(len(self.items)), self.budget
         costs = costs + ROUNDING * self.items.holding * orders  # a tie goes to the smaller order
         if budget is None:
