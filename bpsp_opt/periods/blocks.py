@@ -4,12 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from bpsp_opt.arrays import Ints, Mask, largest_by
-from bpsp_opt.periods.stages import Stages, reads
-from bpsp_opt.program.form import EQUAL, Form
+from bpsp_opt.periods.stages import Stages, components
+from bpsp_opt.program.form import EQUAL
+from bpsp_opt.program.timing import reads
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ def tying_rows(stages: Stages) -> Mask:
     has_outcome = form.cost.uncertain.copy()
     has_outcome[terms.column[np.isin(terms.row, uncertain)]] = True
     while True:
-        part = _components(form, ~is_open)[m:]
+        part = components(form, ~is_open[terms.row])[1][m:]
         is_product = np.bincount(part, has_outcome) > 0
         touched = np.where(is_product[part[terms.column]], part[terms.column], np.nan)
         is_within = ~(largest_by(terms.row, touched, m) > -largest_by(terms.row, -touched, m))
@@ -46,18 +45,10 @@ def tying_rows(stages: Stages) -> Mask:
         is_open &= ~(joining & (lengths < 2 * lengths[joining].min() + 1))
 
 
-def _components(form: Form, rows: Mask) -> Ints:
-    """Of the graph of rows and then columns, in which only those rows join columns."""
-    (m, n), terms = form.shape, form.matrix.where(rows[form.matrix.row])
-    graph = sparse.coo_array((np.ones(len(terms)), (terms.row, m + terms.column)), (m + n, m + n))
-    return connected_components(graph, directed=False)[1]
-
-
 def kinds_of(stages: Stages, tying: Mask, is_settled: Mask, priced_features: tuple[Ints, Ints]) -> list[Kind]:
     """Settled columns belong to no block. `priced_features` pairs each column with the features of its cost."""
     form, terms, m = stages.form, stages.form.matrix, stages.form.shape[0]
-    component = _components(form, ~tying)
-    count = int(component.max()) + 1
+    count, component = components(form, ~tying[terms.row])
     row_block, column_block = np.where(tying, -1, component[:m]), np.where(is_settled, -1, component[m:])
     rows, read = reads(form)
     owner, read = np.append(row_block[rows], column_block[priced_features[0]]), np.append(read, priced_features[1])

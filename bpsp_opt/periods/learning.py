@@ -56,14 +56,14 @@ class Learner:
         A policy with few cuts swings between extremes, where cuts teach little. So with a `trust` of 0 its decisions
         are pulled towards their average, which starts at the plan, and shaken widely. At 1 they are only nudged.
         """
-        layout, form, rng = self.layout, self.layout.stages.form, self.rng
+        layout, form, steering, rng = self.layout, self.layout.stages.form, self.layout.stages.steering, self.rng
         steady = int(np.ceil(STEADY * count)) if self.states.size else 0
         pull = (1 - trust) * rng.random(count) * (np.arange(count) >= steady) if steady else np.ones(count)
         widths = np.where(rng.random(count) < WILD, 1, 1 - trust)
         low, high = np.log(NARROW)[:, None] + widths * np.log(np.divide(WIDE, NARROW))[:, None]
 
         def perturb(stage: int, z: Floats) -> None:
-            columns = np.flatnonzero(layout.stages.columns[: form.decisions] == stage)
+            columns = steering[layout.stages.columns[steering] == stage]
             own = z[columns] + pull * (self._centre[columns, None] - z[columns])
             shakes = np.exp(rng.uniform(low, high, own.shape)) * rng.standard_normal(own.shape)
             shakes[:, : steady if stage else 1] = 0  # at the start all paths agree, and a copy would teach nothing

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bpsp_opt.arrays import Floats, Ints, Mask, largest_by, quietly
+from bpsp_opt.arrays import Floats, Ints, Mask, first_of_each, group_codes, largest_by, quietly
 from bpsp_opt.errors import ModelError
-from bpsp_opt.program.entries import Entries, Triplets, numbering
+from bpsp_opt.program.entries import Entries, Triplets
 from bpsp_opt.program.form import EQUAL, Form, Name
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.instance import violation
-from bpsp_opt.program.timing import INFERRED, TIMELESS, Timing
+from bpsp_opt.program.timing import INFERRED, TIMELESS, Timing, reads
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 
 PROBES = 64  # scenarios on which a function of the uncertain values is tried, to see which periods it reads
@@ -25,13 +25,17 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Stages:
-    """A linear form, with the stage of each column, row and feature. `labels` name the periods."""
+    """A linear form, with the stage of each column, row and feature. `labels` name the periods.
+
+    `steering` lists the decisions, and the integers that follow from them at once.
+    """
 
     form: Form
     columns: Ints
     rows: Ints
     features: Ints
     labels: list[object]
+    steering: Ints
 
     @property
     def count(self) -> int:
@@ -58,8 +62,9 @@ def staged(form: Form, timing: Timing, inputs: Inputs, sample: Floats) -> Stages
     seen = _latest_feature(form, features)
     columns = _inferred(form, np.where(periods == INFERRED, UNKNOWN, columns), seen)
     _refuse_foresight(form, timing, features, seen)
+    columns, implied = _without_waiting(form, columns, features, seen)
     rows = np.maximum(seen, _largest(form.matrix.row, columns[form.matrix.column], form.shape[0]))
-    return Stages(form, columns, rows, features, timing.labels)
+    return Stages(form, columns, rows, features, timing.labels, np.flatnonzero(~is_recourse | implied))
 
 
 def periods_of(stages: Stages, timing: Timing) -> Ints:
@@ -98,12 +103,6 @@ def _feature_stages(timing: Timing, inputs: Inputs, sample: Floats) -> Ints:
     return stages.clip(1)
 
 
-def reads(form: Form) -> tuple[Ints, Ints]:
-    """The pairs of a row and a feature that it reads."""
-    right, left = form.rhs.slopes.tocoo(), form.matrix.value.slopes.tocoo()
-    return np.append(right.row, form.matrix.row[left.row]), np.append(right.col, left.col)
-
-
 def _latest_feature(form: Form, features: Ints) -> Ints:
     rows, read = reads(form)
     return _largest(rows, features[read], form.shape[0])
@@ -129,11 +128,61 @@ def _inferred(form: Form, columns: Ints, seen: Ints) -> Ints:
             break
         columns = np.where(columns == UNKNOWN, found, columns)
     # What is left waits for everything that it is tied to.
-    is_open = columns[terms.column] == UNKNOWN
-    graph = sparse.coo_array((np.ones(is_open.sum()), (terms.row[is_open], m + terms.column[is_open])), (m + n, m + n))
-    count, component = connected_components(graph, directed=False)
+    count, component = components(form, columns[terms.column] == UNKNOWN)
     due = np.maximum(seen, _largest(terms.row, columns[terms.column], m))
     return np.where(columns == UNKNOWN, _largest(component[:m], due, count)[component[m:]], columns)
+
+
+def _without_waiting(form: Form, columns: Ints, features: Ints, seen: Ints) -> tuple[Ints, Mask]:
+    """Recourse that gains nothing by waiting is chosen earlier. The mask has the integers that decisions imply.
+
+    That changes no optimum. But cuts cannot teach a decision what a later set-up will cost, or that it must fill packs.
+    """
+    is_implied = np.zeros(form.shape[1], dtype=bool)
+    while True:
+        defined, is_steered = _defined_at(form, columns, seen)
+        # Where a decision defines a continuous column, the decision is the state that is explored.
+        defined = np.where(is_steered & ~form.integer, columns, defined)
+        is_implied |= is_steered & form.integer
+        earlier = np.minimum(defined, _informed_at(form, columns, features, seen))
+        if (earlier == columns).all():
+            return columns, is_implied
+        columns = earlier
+
+
+def _defined_at(form: Form, columns: Ints, seen: Ints) -> tuple[Ints, Mask]:
+    """The stage at which an equality leaves each column no choice, and whether a decision of that stage is in it."""
+    (m, n), terms = form.shape, form.matrix
+    own = columns[terms.column]
+    is_last = own == _largest(terms.row, own, m)[terms.row]
+    rest = np.maximum(seen, _largest(terms.row, own * ~is_last, m))[terms.row]
+    is_pivot = is_last & (np.bincount(terms.row, is_last, m) == 1)[terms.row] & (form.sense[terms.row] == EQUAL)
+    is_pivot &= (rest < own) & (terms.column >= form.decisions) & (terms.value.base != 0) & ~terms.value.uncertain
+    defined = columns.copy()
+    np.minimum.at(defined, terms.column[is_pivot], rest[is_pivot])
+    has_decision = np.bincount(terms.row, (terms.column < form.decisions) & (own == rest), m) > 0
+    return defined, np.bincount(terms.column, is_pivot & has_decision[terms.row], n) > 0
+
+
+def _informed_at(form: Form, columns: Ints, features: Ints, seen: Ints) -> Ints:
+    """The stage by which all is known that a column's rows and cost read, and those of the recourse tied to it."""
+    (m, n), terms, costs = form.shape, form.matrix, form.cost.slopes.tocoo()
+    own = columns[terms.column]
+    due = np.maximum(seen, _largest(terms.row, own, m))
+    is_tied = (own == due[terms.row]) & (terms.column >= form.decisions)
+    count, component = components(form, is_tied)
+    rest = np.maximum(seen, _largest(terms.row, own * ~is_tied, m))
+    known = _largest(terms.column, np.where(is_tied, rest[terms.row], own), n)
+    known = np.maximum(known, _largest(costs.row, features[costs.col], n))
+    earliest = np.minimum(_largest(component[m:], known, count)[component[m:]], columns)
+    return np.where(np.bincount(terms.column, is_tied, n) > 0, earliest, columns)
+
+
+def components(form: Form, links: Mask) -> tuple[int, Ints]:
+    """Of the graph of rows and then columns, in which only those terms join the two."""
+    (m, n), terms = form.shape, form.matrix.where(links)
+    graph = sparse.coo_array((np.ones(len(terms)), (terms.row, m + terms.column)), (m + n, m + n))
+    return connected_components(graph, directed=False)
 
 
 def _refuse_foresight(form: Form, timing: Timing, features: Ints, seen: Ints) -> None:
@@ -161,21 +210,38 @@ def _refuse_foresight(form: Form, timing: Timing, features: Ints, seen: Ints) ->
 def with_remembered_outcomes(stages: Stages, sizes: Floats) -> Stages:
     """Where a row reads an earlier outcome, as a cumulative demand does, a new column carries it there as state.
 
-    `sizes` are the features' usual magnitudes.
+    So does an earlier outcome times an earlier column, as with a yield. `sizes` are the features' usual magnitudes.
     """
-    form, slopes = stages.form, stages.form.rhs.slopes.tocoo()
-    is_old: Mask = stages.features[slopes.col] < stages.rows[slopes.row]
+    form, terms, n = stages.form, stages.form.matrix, stages.form.shape[1]
+    right, left = form.rhs.slopes.tocoo(), terms.value.slopes.tocoo()
+    # Each product of a feature and a column, in which the column n stands for the 1 of a right-hand side.
+    row, column = np.append(right.row, terms.row[left.row]), np.append(np.full(right.nnz, n), terms.column[left.row])
+    feature, value = np.append(right.col, left.col), np.append(-right.data, left.data)
+    known = np.maximum(stages.features[feature], np.append(stages.columns, 0)[column])
+    is_old: Mask = known < stages.rows[row]
     if not is_old.any():
         return stages
-    kept = np.unique(slopes.col[is_old])
-    units = np.where(sizes > 0, sizes / TYPICAL_SIZE, 1.0)
-    column, new = form.shape[1] + numbering(kept, form.features), np.arange(len(kept))
-    names = [Name("outcome", int(feature)) for feature in kept]
-    moved = -(slopes.data * units[slopes.col])[is_old]
-    left = sparse.csr_array((slopes.data[~is_old], (slopes.row[~is_old], slopes.col[~is_old])), slopes.shape)
-    form = replace(form, rhs=Entries(form.rhs.base, left)).with_columns(names, -np.inf, np.inf)
-    form = form.with_terms(Triplets.certain(slopes.row[is_old], column[slopes.col[is_old]], moved, form.features))
-    values = Entries.summed(new, kept, 1 / units[kept], len(kept), form.features)
-    form = form.with_rows(names, Triplets.certain(new, column[kept], 1.0, form.features), EQUAL, values)
-    own = stages.features[kept]
-    return replace(stages, form=form, columns=np.append(stages.columns, own), rows=np.append(stages.rows, own))
+    row, column, feature, value, known = (each[is_old] for each in (row, column, feature, value, known))
+    codes = group_codes(feature, column)
+    first, new = first_of_each(codes), np.arange(codes.max() + 1)
+    kept, factor, count = feature[first], column[first], form.features
+    is_alone, names = factor == n, [Name("outcome", k) for k in new.tolist()]
+    units = np.where(sizes[kept] > 0, sizes[kept] / np.where(is_alone, TYPICAL_SIZE, 1), 1.0)
+    matrix = replace(terms, value=_without(terms.value, is_old[right.nnz :]))
+    matrix = matrix.where((matrix.value.base != 0) | matrix.value.uncertain)
+    form = replace(form, matrix=matrix, rhs=_without(form.rhs, is_old[: right.nnz]))
+    form = form.with_columns(names, -np.inf, np.inf)
+    form = form.with_terms(Triplets.certain(row, n + codes, value * units[codes], count))
+    own = Triplets.certain(new, n + new, 1.0, count)
+    products = Triplets.summed(*(each[~is_alone] for each in (new, factor, kept, -1 / units)), count)
+    values = Entries.summed(*(each[is_alone] for each in (new, kept, 1 / units)), len(new), count)
+    form = form.with_rows(names, Triplets.joined(own, products), EQUAL, values)
+    due = known[first]
+    return replace(stages, form=form, columns=np.append(stages.columns, due), rows=np.append(stages.rows, due))
+
+
+def _without(entries: Entries, is_gone: Mask) -> Entries:
+    slopes, stays = entries.slopes.tocoo(), ~is_gone
+    return Entries(
+        entries.base, sparse.csr_array((slopes.data[stays], (slopes.row[stays], slopes.col[stays])), slopes.shape)
+    )

@@ -31,9 +31,16 @@ def why_no_tree(nodes: Ints, weights: Floats) -> str | None:
     if branching.tolist() == [0]:  # either a fan of samples, or one draw that settles everything
         return f"all {counts[-1]} scenarios differ from the first period on"
     leaves = nodes[:, first_of_each(nodes[-1])]
-    if np.ptp(weights) == 0 and (np.bincount(leaves[branching[-1]]) == 1).any():
-        return "some of the equally likely scenarios stand alone before the others have parted"
+    is_uneven = (np.bincount(leaves[branching[-1]]) == 1).any()
+    if is_uneven and (np.ptp(weights) == 0 or foresees(nodes, weights)):
+        return "some of the scenarios stand alone before the others have parted"
     return None
+
+
+def foresees(nodes: Ints, weights: Floats) -> bool:
+    """Whether most of the weight knows its future before the last period, if the scenarios are read as a tree."""
+    futures = np.bincount(nodes[-2, first_of_each(nodes[-1])])
+    return bool(nodes[-1].max() > 0 and weights[futures[nodes[-2]] == 1].sum() > 0.5)
 
 
 class Tree:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bpsp_opt import clock
-from bpsp_opt.arrays import Floats, chunks, quietly
+from bpsp_opt.arrays import Floats, Ints, chunks, quietly
 from bpsp_opt.errors import Error, ModelError, SolverError, listing
 from bpsp_opt.methods.job import Batch, Job, Source
 from bpsp_opt.methods.sampling.assessment import Assessment, assess
@@ -34,6 +34,7 @@ from bpsp_opt.scenarios import Scenarios
 
 HELD_VALUES = 1 << 23  # of the columns' values on the paths that are run at once
 ROW_SHARE = 1e-7  # of a row's terms, by which rounding may miss it
+PARTINGS = 12  # the last periods, in which paths part to show a row that only foresight could meet
 EXPLORING = 7  # a stream of the seed
 
 
@@ -116,19 +117,23 @@ class PolicyJob(Job):
         run = self.policy.run(features, given)
         is_lost = (run.stuck != NEVER) & (self.stages.columns[:, None] >= run.stuck)
         z = np.where(is_lost, np.nan, run.z[: len(given)])
-        self._check(z, features)
+        self._check(z, features, np.where(run.stuck == NEVER, self.stages.count, run.stuck))
         # A row with no columns of its own may be all that failed.
         z[:, (run.stuck != NEVER) & ~is_lost.any(axis=0)] = np.nan
         return z
 
     @quietly
-    def _check(self, z: Floats, features: Floats) -> None:
-        """The policy's moves are held to the program's own rows, so that its value is one that can be had."""
+    def _check(self, z: Floats, features: Floats, ends: Ints) -> None:
+        """The policy's moves are held to the program's own rows, so that its value is one that can be had.
+
+        `ends` has the stage before which each path stopped.
+        """
         form = self.stages.form
         rows = Rows(form.matrix, form.rhs)
         left, right = rows.sides(z, features)
         missed = violation(form.sense[:, None], left - right) - ROW_SHARE * (np.abs(left) + np.abs(right))
-        if (wrong := np.flatnonzero((missed > TYPICAL_SIZE * FEASIBILITY).any(axis=1))).size:
+        is_broken = (missed > TYPICAL_SIZE * FEASIBILITY) & (self.stages.rows[:, None] < ends)
+        if (wrong := np.flatnonzero(is_broken.any(axis=1))).size:
             raise SolverError(
                 f"The policy broke the constraint {form.row_names[wrong[0]]}, whose numbers are too far apart in size "
                 "for it. Lower any big M in it."
@@ -165,7 +170,7 @@ class PolicyJob(Job):
 
     def refuse_dead_ends(self, z: Floats, features: Floats) -> None:
         if (stuck := np.flatnonzero(np.isnan(z).any(axis=0))).size:
-            where = f"on {100 * len(stuck) / z.shape[1]:.2g}% of the paths"
+            where = f"on {len(stuck):,} of {z.shape[1]:,} paths"
             raise self._dead_end(features[:, stuck[0]], z[:, stuck[0]], where)
 
     def _dead_end(self, features: Floats, before: Floats | None, where: str) -> Error:
@@ -176,7 +181,13 @@ class PolicyJob(Job):
         ends = (np.where(is_seen, features, end) for end in self._extremes)
         paths = [features, *ends]
         blamed = (path for path in paths if diagnosis.blamed_row(self.stages, path, before) is not None)
-        return diagnosis.of_path(self.stages, next(blamed, features), where, before)
+        if (path := next(blamed, None)) is not None:
+            return diagnosis.of_path(self.stages, path, where, before)
+        # Each path could be met with foresight, so the fault shows only where paths part.
+        partings = np.arange(1, self.stages.count)[-PARTINGS:]
+        forks = [np.where(self.stages.features < t, features, end) for t in partings for end in self._extremes]
+        tree = Tree(self.stages, self.levels_scaled, np.column_stack(forks), np.full(len(forks), 1 / len(forks)))
+        return diagnosis.of_tree(tree, levels=False)
 
     @cached_property
     def _extremes(self) -> Floats:

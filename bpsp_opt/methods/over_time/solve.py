@@ -9,7 +9,7 @@ from bpsp_opt import clock
 from bpsp_opt.algorithms.contract import SampledProgram
 from bpsp_opt.algorithms.verify import Verified
 from bpsp_opt.arrays import Floats, power_of_two
-from bpsp_opt.errors import Error, ModelError
+from bpsp_opt.errors import Error, InfeasibleError, ModelError
 from bpsp_opt.inference.posterior import Posterior
 from bpsp_opt.methods.calibration.minmax import LCVB
 from bpsp_opt.methods.job import Batch
@@ -22,7 +22,7 @@ from bpsp_opt.methods.sampling.sizes import Outcome
 from bpsp_opt.periods import diagnosis
 from bpsp_opt.periods.chain import Paths
 from bpsp_opt.periods.training import Trained
-from bpsp_opt.periods.tree import Tree, nodes_of, why_no_tree
+from bpsp_opt.periods.tree import Tree, foresees, nodes_of, why_no_tree
 from bpsp_opt.program.samples import Average
 from bpsp_opt.recourse.program import Program, unbounded
 from bpsp_opt.reformulate.magnitudes import Typical
@@ -35,6 +35,14 @@ PROBED_FROM = 1024  # fresh paths: with fewer, a search for heavy tails would ta
 STRESSES, STRESSED_PATHS = (3, 6), 64  # an outcome is bounded if it goes no further under the second than the first
 SAME_END = 1e-4  # of its range
 STANDARD_ERRORS = 2  # of the sampled paths, which come off the chain's bound
+DOWN_TO_ZERO = (
+    "A constraint binds when outcomes are low, and the policy keeps it even if they are zero. If that is too cautious, "
+    "let it be missed at a price, with a recourse variable for the excess."
+)
+FORESEEN = (
+    "The scenarios were read as a tree, in which most stand alone before the last period and then know their future. "
+    "If they are sampled paths or past years, the value is too good: pass algorithm='sddp'."
+)
 
 
 def on_scenarios(job: PolicyJob, scenarios: Scenarios) -> Outcome:
@@ -42,9 +50,10 @@ def on_scenarios(job: PolicyJob, scenarios: Scenarios) -> Outcome:
     batch, algorithm = job.batch(scenarios), job.algorithm
     features, trace = batch.sample.features, job.planner.trace
     paths = Paths(features, batch.weights, np.column_stack([features.min(axis=1), features.max(axis=1)]))
-    reason = why_no_tree(nodes_of(job.stages, features), batch.weights)
+    nodes = nodes_of(job.stages, features)
+    reason = why_no_tree(nodes, batch.weights)
     if algorithm == "extensive" or (algorithm is None and reason is None):
-        return _on_tree(job, batch, paths)
+        return _on_tree(job, batch, paths, [FORESEEN] * (algorithm is None and foresees(nodes, batch.weights)))
     notes = []
     if algorithm is None:
         trace.record("extensive", len(batch), "refused", reason or "")
@@ -57,7 +66,7 @@ def on_scenarios(job: PolicyJob, scenarios: Scenarios) -> Outcome:
         return _outcome(job, trained, batch, job.assessed([batch]), 0.0, notes)
 
 
-def _on_tree(job: PolicyJob, batch: Batch, paths: Paths) -> Outcome:
+def _on_tree(job: PolicyJob, batch: Batch, paths: Paths, notes: list[str]) -> Outcome:
     tree = Tree(job.stages, job.levels_scaled, paths.features, paths.weights)
     nothing = np.zeros((1, 1))
     program = Program(tree.form, Typical.of(nothing, np.ones(1)), job.program.backend)
@@ -72,16 +81,32 @@ def _on_tree(job: PolicyJob, batch: Batch, paths: Paths) -> Outcome:
     job.given = np.where(job.stages.columns == 0, found.x[tree.places[:, 0]], np.nan)
     assessment = job.assessed([batch])
     found = replace(found, x=job.decision, algorithm="extensive", duals=None, losses=())
-    return Outcome(found, batch, assessment, [{"scenarios": len(batch), "value": job.sign * assessment.value}])
+    history = [{"scenarios": len(batch), "value": job.sign * assessment.value}]
+    return Outcome(found, batch, assessment, history, notes=notes)
 
 
 def on_posterior(sampler: Sampler, method: LCVB | None, n: int | None) -> tuple[Outcome, Posterior | None]:
     """The outcome, and the tilted q if there is a `method` that calibrates."""
+    with clock.overtime(LEARNING_SHARE):
+        ends, with_zeros = _ends(sampler)
+    try:
+        return _within(ends, sampler, method, n)
+    except InfeasibleError:
+        # No draw shows that a large demand stops at zero, yet only for that reason can a limit on stock be kept.
+        if not np.array_equal(ends, with_zeros, equal_nan=True):
+            with suppress(InfeasibleError):
+                outcome, calibrated = _within(with_zeros, sampler, method, n)
+                return replace(outcome, notes=[*outcome.notes, DOWN_TO_ZERO]), calibrated
+        raise
+
+
+def _within(ends: Floats, sampler: Sampler, method: LCVB | None, n: int | None) -> tuple[Outcome, Posterior | None]:
+    """For a policy that has a move whenever the outcomes lie within these `ends`."""
     job = sampler.job
     assert isinstance(job, PolicyJob)
     with clock.overtime(LEARNING_SHARE):
         batch = sampler.for_solving(n or power_of_two(TRAINING_VALUES / sampler.size, FEWEST_PATHS, MOST_PATHS))
-        paths = Paths(batch.sample.features, batch.weights, _ends(sampler))
+        paths = Paths(batch.sample.features, batch.weights, ends)
     job.planner.trace.record("drawing paths", len(batch), "done")
     with clock.share(1.0 if method is None else 0.5):
         trained = _learnt(job, paths, is_sample=True)
@@ -106,13 +131,15 @@ def _learnt(job: PolicyJob, paths: Paths, is_sample: bool) -> Trained:
     return trained
 
 
-def _ends(sampler: Sampler) -> Floats:
-    """Each feature's least and greatest value, or NaN on a side on which it has none."""
+def _ends(sampler: Sampler) -> tuple[Floats, Floats]:
+    """Each feature's least and greatest value, or NaN where draws find none; and again, with 0 if none is negative."""
+    ends, is_positive = np.full((sampler.job.inputs.count, 2), np.nan), np.zeros(1, dtype=bool)
     with suppress(Error, ValueError):  # far out, draws may overflow or all be invalid
         samples = (sampler.stressed(STRESSED_PATHS, stress).features for stress in STRESSES)
         near, far = (np.column_stack([own.min(axis=1), own.max(axis=1)]) for own in samples)
-        return np.where(np.abs(far - near) <= SAME_END * np.ptp(near, axis=1, keepdims=True), far, np.nan)
-    return np.full((sampler.job.inputs.count, 2), np.nan)
+        ends = np.where(np.abs(far - near) <= SAME_END * np.ptp(near, axis=1, keepdims=True), far, np.nan)
+        is_positive = far[:, 0] >= 0
+    return ends, np.where(np.isnan(ends) & is_positive[:, None], [0, np.nan], ends)
 
 
 def _fresh(job: PolicyJob, sampler: Sampler) -> Assessment:

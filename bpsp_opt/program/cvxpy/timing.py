@@ -1,5 +1,6 @@
 """Periods in a CVXPY problem: the user lists the variables and parameters that have a time axis."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from bpsp_opt.arrays import Ints
 from bpsp_opt.errors import ModelError
 from bpsp_opt.program.form import Form, Name
-from bpsp_opt.program.timing import INFERRED, TIMELESS, Spread, Timing, axis_listed
+from bpsp_opt.program.timing import INFERRED, TIMELESS, Spread, Timing, axis_listed, refuse_unlisted
 
 
 def read(time: Any, variables: list[Any], parameters: list[Any], columns: dict[int, Ints], form: Form) -> Timing:
@@ -34,7 +35,7 @@ def read(time: Any, variables: list[Any], parameters: list[Any], columns: dict[i
             periods[own] -= 1
     given = np.concatenate([_positions(p, axes).ravel(order="F") for p in parameters])
     names = [(p.name(), p.shape) for p in parameters]
-    return Timing(list(range(count)), periods, given, lambda entry: _name(names, entry), spreads)
+    return refuse_unlisted(Timing(list(range(count)), periods, given, partial(_name, names), spreads), form)
 
 
 def _axes(time: Any, known: set[int]) -> dict[int, int]:

@@ -59,7 +59,7 @@ def time(model: Any, given: Any, arguments: list[Argument]) -> tuple[Any, Any]:
 
 def timing(first: PyomoReading, form: Form, periods: Any, stand_ins: Any) -> Timing:
     entries = list(stand_ins.component_data_objects(pyo.Param))
-    return read_timing(periods, first.columns[0].model(), first.columns, entries, form.shape[1])
+    return read_timing(periods, first.columns[0].model(), first.columns, entries, form)
 
 
 def move_to_bounds(form: Form, first: PyomoReading) -> Mask:

@@ -259,7 +259,7 @@ class PyomoReading(Reading):
         return np.array([i for entry in components.entries(constraint) for i in self._rows.get(id(entry), ())], int)
 
     def timing(self, time: Any) -> Timing:
-        return timing.read(time, self._model, self.columns, self.entries, self.form.shape[1])
+        return timing.read(time, self._model, self.columns, self.entries, self.form)
 
     def native(self, instance: Instance, columns: list[Name], rows: list[Name]) -> Any:
         return writer.model_of(instance, columns, rows, self.sign)[0]
