@@ -21,7 +21,7 @@ SETTINGS = list(product([0.05, 0.1, 0.2, 0.3, 0.5, 0.7], np.arange(0, 2.6, 0.25)
 
 def job(first):
     """Holding costs 2% of the price a week, and a lost sale 18%. The budget is a tenth over last year's spending."""
-    table = m5_weekly()
+    table = m5_weekly(every=1)
     listed = table.sales.columns[table.sales.iloc[first - 1].notna()]
     table = Table(table.sales[listed], table.season, {"snap": table.features["snap"][listed]}, table.prices[listed])
     usual, price = table.sales.iloc[first - WEEKS : first].mean(), table.prices.iloc[:first].mean()
@@ -55,7 +55,7 @@ def main():
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--weeks", type=int, default=WEEKS)
     arguments = parser.parse_args()
-    last = len(m5_weekly().sales) - 8 - WEEKS * arguments.tuning
+    last = len(m5_weekly(every=1).sales) - 8 - WEEKS * arguments.tuning
     origins = range(last - WEEKS, last - WEEKS + arguments.weeks)
     table, problem = job(origins[0])
     dates = table.sales.index[origins]

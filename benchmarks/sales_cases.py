@@ -57,16 +57,16 @@ def fresh_retail():
 
 
 @cache
-def m5_daily():
+def m5_daily(every=4):
     rows = pd.read_csv(public("m5_daily_long.csv.gz"), parse_dates=["date"])
     wide = rows.pivot(index="date", columns=["item", "store"], values=["units", "price", "snap"]).astype(float)
-    sales = wide["units"].sort_index(axis=1).iloc[:, ::4]
+    sales = wide["units"].sort_index(axis=1).iloc[:, ::every]
     return Table(sales, 7, {"snap": wide["snap"][sales.columns].fillna(0)}, wide["price"][sales.columns])
 
 
 @cache
-def m5_weekly():
-    daily = m5_daily()
+def m5_weekly(every=4):
+    daily = m5_daily(every)
     sales, snap, prices = (x.resample("7D") for x in (daily.sales, daily.features["snap"], daily.prices))
     return Table(sales.sum(min_count=7), 52, {"snap": snap.mean()}, prices.mean())
 
