@@ -5,7 +5,9 @@ are put into *classes* by a linear forecast of its remaining outcomes, and each 
 outcomes that lead into a class are summed up by a few *atoms* (Löhndorf and Shapiro, 2019).
 """
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ MOST_DIRECTIONS = 3  # of the forecast, along which classes are formed
 COARSENESS = 0.007  # the forecast's variance within a class, as a share of the next outcome's, that is worth ignoring
 RIDGE = 1e-6
 PATHS_PER_CLASS = 48
-FEWEST_CELLS, MOST_CELLS = 6, 32  # in a class, and the latter for each feature
+FEWEST_CELLS, MOST_CELLS = 6, 64  # in a class, and the latter for each feature
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,26 @@ class Link:
             return features
         return np.where(self.is_seen[:, None], features, np.take_along_axis(self.expected, classes[:, None], axis=2))
 
+    def on_sample(self, features: Floats) -> "Link":
+        """With each atom that has weight moved to the nearest sampled value of each feature."""
+        atoms, has_weight = self.atoms.copy(), self.chances.sum(axis=1) > 0
+        for block, feature in itertools.product(range(len(atoms)), np.flatnonzero(self.is_seen)):
+            values, own = np.unique(features[block, feature]), atoms[block, feature]
+            nearest = values[np.searchsorted((values[1:] + values[:-1]) / 2, own)]
+            atoms[block, feature] = np.where(has_weight[block], nearest, own)
+        return replace(self, atoms=atoms)
+
 
 class Paths(NamedTuple):
-    """Features x paths. `ends` has each feature's least and greatest possible value, or NaN where there is none."""
+    """Features x paths. `ends` has each feature's least and greatest possible value, or NaN where there is none.
+
+    `draw` gives the features and weights of a smaller sample, which is spread more evenly than a part of this one.
+    """
 
     features: Floats
     weights: Floats
     ends: Floats
+    draw: Callable[[int], tuple[Floats, Floats]] | None = None
 
     @property
     def mean(self) -> Floats:
@@ -75,6 +90,8 @@ class Paths(NamedTuple):
     def thinned(self, count: int, rng: np.random.Generator) -> "Paths":
         if count >= len(self.weights):
             return self
+        if self.draw is not None:
+            return Paths(*self.draw(count), self.ends)
         chosen = rng.choice(len(self.weights), count, replace=False)
         return Paths(self.features[:, chosen], self.weights[chosen] / self.weights[chosen].sum(), self.ends)
 

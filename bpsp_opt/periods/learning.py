@@ -38,7 +38,12 @@ class Learner:
         own, paths = self.layout.kinds[k].features, self.paths
         paths = Paths(paths.features[own], paths.weights, paths.ends[own])
         reads = [step.reads for step in self.layout.steps[k]]
-        return fit_chain(paths, self.layout.stages.features[own[0]], reads, atoms)
+        stages = self.layout.stages
+        chain = fit_chain(paths, stages.features[own[0]], reads, atoms)
+        # Stock in whole units could not follow the mean of a cell of counts.
+        if stages.form.integer[np.setdiff1d(self.layout.kinds[k].columns, stages.steering)].any():
+            return [link.on_sample(paths.features[:, read]) for link, read in zip(chain, reads)]
+        return chain
 
     @cached_property
     def _units(self) -> list[Floats]:

@@ -233,8 +233,8 @@ def with_remembered_outcomes(stages: Stages, sizes: Floats) -> Stages:
     form = form.with_columns(names, -np.inf, np.inf)
     form = form.with_terms(Triplets.certain(row, n + codes, value * units[codes], count))
     own = Triplets.certain(new, n + new, 1.0, count)
-    products = Triplets.summed(*(each[~is_alone] for each in (new, factor, kept, -1 / units)), count)
-    values = Entries.summed(*(each[is_alone] for each in (new, kept, 1 / units)), len(new), count)
+    products = Triplets.summed(new[~is_alone], factor[~is_alone], kept[~is_alone], -1 / units[~is_alone], count)
+    values = Entries.summed(new[is_alone], kept[is_alone], 1 / units[is_alone], len(new), count)
     form = form.with_rows(names, Triplets.joined(own, products), EQUAL, values)
     due = known[first]
     return replace(stages, form=form, columns=np.append(stages.columns, due), rows=np.append(stages.rows, due))

@@ -3,6 +3,7 @@
 Work is estimated from sizes and never timed, so that a seed fixes the result.
 """
 
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.algorithms.trace import Trace
 from bpsp_opt.arrays import Floats, power_of_two
+from bpsp_opt.periods.blend import Blend, cheapest_blend
 from bpsp_opt.periods.blocks import tying_rows
 from bpsp_opt.periods.chain import Paths
 from bpsp_opt.periods.layout import Layout, Rows, planned
@@ -32,13 +34,14 @@ JUDGING_SECONDS, FEWEST_JUDGED, MOST_JUDGED = 0.3, 64, 4096  # paths on which po
 MENDING_SWEEPS = 8
 PRICE_STEPS, PRICE_FACTOR, FINEST_STEP = 24, 3.0, 0.01  # the search for the prices of levels, in logarithms
 EXPLORING_STEPS = 5
+BLENDED = 6  # of the last policies in the search for prices
 
 
 @dataclass(frozen=True)
 class Trained:
     """`bound` holds on the chain that the policy was learnt on."""
 
-    policy: Policy | OwnPolicy
+    policy: Policy | Blend | OwnPolicy
     bound: float
     history: list[dict[str, float]]
     is_late: bool = False
@@ -84,7 +87,7 @@ class _Training:
         count = power_of_two(JUDGING_SECONDS * 1e6 / layout.microseconds(True), FEWEST_JUDGED, MOST_JUDGED)
         self.judged = paths.thinned(count, rng)
         self.history: list[dict[str, float]] = []
-        self.best: Policy | None = None
+        self.best: Policy | Blend | None = None
 
     def run(self) -> Trained:
         try:
@@ -143,15 +146,17 @@ class _Training:
         own = slice(len(levels))
         logs = np.log(np.maximum(learner.prices[own], self.layout.usual_prices(self.paths.mean)))
         steps, last = np.full(len(levels), np.log(PRICE_FACTOR)), np.zeros(len(levels))
-        least, best = np.inf, None
+        least, best, recent = np.inf, None, deque[Policy](maxlen=BLENDED)
         for step in range(PRICE_STEPS):
             learner.prices = np.append(np.exp(logs), learner.prices[own.stop :])
             self._sweep(self._states // 4 * (step < EXPLORING_STEPS), 0.7, self.whole)
+            recent.append(learner.policy)
             z = learner.policy.run(features).z
             surplus = np.subtract(*levels.sides(z, features))
             mean = surplus @ weights
             doubt = np.sqrt((surplus - mean[:, None]) ** 2 @ weights * (weights @ weights))
-            room = mean - self.is_sample * doubt
+            margins = self.is_sample * doubt
+            room = mean - margins
             if (room >= 0).all() and (cost := float(losses_at(self.layout.stages.form, z, features) @ weights)) < least:
                 least, best = cost, learner.policy
             self.best = best or learner.policy
@@ -164,10 +169,14 @@ class _Training:
             logs += sides * steps
         if self.whole:
             learner.learn(whole=False)  # for a bound at these prices
+        elif not self.layout.stages.form.integer.any():
+            policies = [policy for policy in (*recent, best) if policy is not None]
+            self.best = cheapest_blend(policies, self.judged, margins) or self.best
 
     def _mend_dead_ends(self) -> None:
         """States from which no move was feasible become trials, until the policy avoids them."""
-        assert self.best is not None
+        if not isinstance(self.best, Policy):  # a blend has none on these paths
+            return
         for _ in range(MENDING_SWEEPS if self.best.fears_dead_ends else 0):
             run = self.best.run(self.judged.features)
             stuck: Floats = run.z[:, run.stuck != NEVER]

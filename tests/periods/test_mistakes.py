@@ -6,15 +6,9 @@ import pyomo.environ as pyo
 import pytest
 
 import bpsp_opt as bp
-from tests.periods.test_models import DEMAND, stock_model
+from tests.periods.test_models import DEMAND, stock_model, under_poisson
 
 TREE = bp.Scenarios({"demand": DEMAND})
-
-
-def under_poisson():
-    model = bp.Model()
-    model.predict("demand", bp.Poisson(np.full(3, 4.0)))
-    return bp.fit(model)
 
 
 @pytest.mark.parametrize("length", [3, 4])
@@ -49,7 +43,7 @@ def test_an_order_that_must_cover_an_unbounded_demand_is_named():
     m.cover.add(m.order[2] >= m.demand[2])
     m.order.setub(None)
     with pytest.raises(bp.InfeasibleError, match=r"In period 2 no move meets the constraint cover\[1\], on \d+ of"):
-        bp.solve(finished(), under_poisson(), n_scenarios=256)
+        bp.solve(finished(), under_poisson([4, 4, 4]), n_scenarios=256)
 
 
 @pytest.mark.parametrize("algorithm", ["extensive", "sddp"])

@@ -136,6 +136,15 @@ def test_numbered_lines_are_not_taken_for_weeks(lines):
         assert_is_optimal(problem, timeless=["size", "sold"], algorithms=["extensive"])
 
 
+def test_numbered_lines_in_a_block_have_its_week():
+    m, finished = stock_model(lambda m, t: m.order[t] + sum(m.week[t].bought.values()))
+    m.week = pyo.Block(m.weeks, rule=lambda block, t: block.add_component("bought", pyo.Var([1, 2], bounds=(0, 1))))
+    flat, finished_flat = stock_model(lambda m, t: m.order[t] + m.bought[t])
+    flat.bought = pyo.Var(flat.weeks, bounds=(0, 2))
+    result = bp.solve(finished(), bp.Scenarios({"demand": DEMAND}, weights=WEIGHTS))
+    assert result.value == pytest.approx(extensive_form(finished_flat()))
+
+
 @pytest.mark.parametrize("time", [WEEKS, range(1, 4), pd.Index(WEEKS), np.array(WEEKS)])
 def test_the_periods_may_be_any_sequence_of_labels(time):
     declared, tree = stock_model()[1](), bp.Scenarios({"demand": DEMAND})
@@ -157,9 +166,7 @@ def newsvendor(level, mean):
 
 
 def test_a_limit_on_the_stock_is_kept_where_no_draw_shows_that_demand_stops_at_zero():
-    model = bp.Model()
-    model.predict("demand", bp.Poisson(np.full(2, 100.0)))
-    result = bp.solve(backorders(2, most_left=30), bp.fit(model), n_scenarios=1024)
+    result = bp.solve(backorders(2, most_left=30), under_poisson([100, 100]), n_scenarios=1024)
     assert result.decision["order"][0] == pytest.approx(30) and "even if they are zero" in str(result)
     assert result.value == pytest.approx(2 * newsvendor(30, 100), rel=1e-3)
 
@@ -175,3 +182,51 @@ def test_a_tree_that_knows_its_future_says_so():
     fan = bp.solve(backorders(3), bp.Scenarios({"demand": [[4, 5, 6], [7, 9, 8], [12, 10, 11]]}))
     assert fan.algorithm == "extensive" and "know their future" in str(fan)
     assert "future" not in str(bp.solve(backorders(3), bp.Scenarios({"demand": DEMAND})))
+
+
+def under_poisson(means):
+    model = bp.Model()
+    model.predict("demand", bp.Poisson(np.array(means, dtype=float)))
+    return bp.fit(model)
+
+
+def test_stock_may_be_whole_too():
+    m, finished = stock_model()
+    problem, posterior = finished(), under_poisson([12, 12, 12])
+    continuous = bp.solve(problem, posterior, n_scenarios=2048)  # with whole data, its optimum is whole
+    for variable in (m.order, m.left, m.lost):
+        variable.domain = pyo.NonNegativeIntegers
+    assert bp.solve(problem, posterior, n_scenarios=2048).value == pytest.approx(continuous.value, rel=0.01)
+
+
+def test_a_fill_rate_that_lies_between_two_whole_levels_is_not_overshot():
+    order, sold, demand = cp.Variable(2, name="order"), cp.Variable(2, name="sold"), cp.Parameter(2, name="demand")
+    left, fill = cp.cumsum(order - sold), sold >= 0.7 * demand
+    program = cp.Problem(cp.Minimize(cp.sum(left)), [order >= 0, sold >= 0, sold <= demand, left >= 0, fill])
+    problem = bp.Problem(
+        program, [order], {"demand": demand}, [sold], relax=[bp.OnAverage(fill)], time=[order, sold, demand]
+    )
+    result = bp.solve(problem, bp.Scenarios({"demand": [[2, 2], [2, 8], [8, 2], [8, 8]]}), algorithm="sddp")
+    # Stocking 5 sells 3.5 of a mean demand of 5, and leaves 3 half the time.
+    assert result.value == pytest.approx(2 * 1.5, rel=0.01) and result.decision["order"][0] == pytest.approx(
+        5, rel=0.01
+    )
+
+
+def test_a_steep_penalty_reaches_far_into_the_tail():
+    order, demand = cp.Variable(2, name="order", nonneg=True), cp.Parameter(2, name="demand")
+    net = cp.cumsum(order - demand)
+    program = cp.Problem(cp.Minimize(cp.sum(cp.maximum(net, -999 * net))))
+    result = bp.solve(bp.Problem(program, [order], {"demand": demand}, time=[order, demand]), under_poisson([20, 20]))
+    assert result.decision["order"][0] == pytest.approx(poisson.ppf(0.999, 20), abs=0.5)
+
+
+def test_a_builder_may_take_its_periods_as_an_array():
+    def build(demand):
+        m, finished = stock_model()
+        m.demand.store_values(dict(zip(WEEKS, demand)))
+        return finished().program
+
+    built = bp.Problem.from_builder(build, ["order"], {"demand": [5.0, 6.0, 7.0]}, "rest", time="weeks")
+    result = bp.solve(built, bp.Scenarios({"demand": DEMAND}, weights=WEIGHTS))
+    assert result.value == pytest.approx(extensive_form(stock_model()[1]()))

@@ -13,6 +13,7 @@ from bpsp_opt.errors import Error, ModelError, SolverError, listing
 from bpsp_opt.methods.job import Batch, Job, Source
 from bpsp_opt.methods.sampling.assessment import Assessment, assess
 from bpsp_opt.periods import diagnosis
+from bpsp_opt.periods.blend import Blend
 from bpsp_opt.periods.chain import Paths
 from bpsp_opt.periods.layout import Rows, planned
 from bpsp_opt.periods.policy import NEVER, OwnPolicy, Policy
@@ -70,7 +71,7 @@ class PolicyJob(Job):
         whole = staged(form, self.timing, self.inputs, self.program.typical.sizes[:, None])
         self.stages: Stages = replace(whole, form=self.program.form, rows=whole.rows[self.relaxed.kept])
         self.given: Floats = np.full(form.shape[1], np.nan)
-        self.policy: Policy | OwnPolicy | None = None
+        self.policy: Policy | Blend | OwnPolicy | None = None
         self.tree: tuple[Tree, Floats, Paths] | None = None
         self._ran: dict[int, Floats] = {}
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -106,7 +107,7 @@ def _within(ends: Floats, sampler: Sampler, method: LCVB | None, n: int | None) 
     assert isinstance(job, PolicyJob)
     with clock.overtime(LEARNING_SHARE):
         batch = sampler.for_solving(n or power_of_two(TRAINING_VALUES / sampler.size, FEWEST_PATHS, MOST_PATHS))
-        paths = Paths(batch.sample.features, batch.weights, ends)
+        paths = Paths(batch.sample.features, batch.weights, ends, partial(_drawn, sampler))
     job.planner.trace.record("drawing paths", len(batch), "done")
     with clock.share(1.0 if method is None else 0.5):
         trained = _learnt(job, paths, is_sample=True)
@@ -118,6 +119,12 @@ def _within(ends: Floats, sampler: Sampler, method: LCVB | None, n: int | None) 
     assessment = _fresh(job, sampler)
     error = STANDARD_ERRORS * float(np.std(assessment.losses)) / np.sqrt(len(batch))
     return _outcome(job, trained, batch, assessment, error, notes), calibrated
+
+
+def _drawn(sampler: Sampler, count: int) -> tuple[Floats, Floats]:
+    with clock.overtime():
+        batch = sampler.for_solving(count)
+    return batch.sample.features, batch.weights
 
 
 def _learnt(job: PolicyJob, paths: Paths, is_sample: bool) -> Trained:

@@ -13,6 +13,7 @@ from bpsp_opt.arrays import Mask
 from bpsp_opt.errors import ModelError, listing
 from bpsp_opt.program.builders.arguments import Argument
 from bpsp_opt.program.form import Form
+from bpsp_opt.program.inputs import ByPosition
 from bpsp_opt.program.pyomo import components
 from bpsp_opt.program.pyomo.reader import PyomoReading
 from bpsp_opt.program.pyomo.timing import read as read_timing
@@ -51,10 +52,20 @@ def read(model: Any, decide: list[Any], recourse: list[Any] | None) -> PyomoRead
 def time(model: Any, given: Any, arguments: list[Argument]) -> tuple[Any, Any]:
     """The periods, and a model whose Params stand in for the builder's arguments."""
     stand_ins = pyo.ConcreteModel()
+    periods = _named(model, given, pyo.Set, "set") if isinstance(given, str) else given
     for argument in arguments:
-        index = [] if argument.keys == [None] else [argument.keys]
+        index = [] if argument.keys == [None] else [_keys(argument, periods)]
         stand_ins.add_component(f"argument {argument.name}", pyo.Param(*index, mutable=True, initialize=0))
-    return _named(model, given, pyo.Set, "set") if isinstance(given, str) else given, stand_ins
+    return periods, stand_ins
+
+
+def _keys(argument: Argument, periods: Any) -> list[Any]:
+    """An array has no labels, so its one axis that is as long as the periods runs over them."""
+    labels = list(periods)
+    if not isinstance(argument.binding, ByPosition) or argument.shape.count(len(labels)) != 1:
+        return argument.keys
+    axes = [labels if length == len(labels) else [f"entry {k}" for k in range(length)] for length in argument.shape]
+    return [tuple(axis[k] for axis, k in zip(axes, np.atleast_1d(key))) for key in argument.keys]
 
 
 def timing(first: PyomoReading, form: Form, periods: Any, stand_ins: Any) -> Timing:

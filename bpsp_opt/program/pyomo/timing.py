@@ -136,7 +136,11 @@ def _by_set(time: Any, labels: list[Any], parts: _Parts) -> Axes:
     while options:
         uses, count = first_uses(parts.form, *parts.periods(axes, labels)).tolist(), len(options)
         for key, own in list(options.items()):
-            verdicts = {axis: parts.follows_time(parts.owners[key], axis, labels, uses) for axis in own}
+            owner = parts.owners[key]
+            if any(id(block) in axes for block, _ in _lineage(owner.parent_block())):
+                del options[key]  # it has its block's period
+                continue
+            verdicts = {axis: parts.follows_time(owner, axis, labels, uses) for axis in own}
             found = [axis for axis in own if verdicts[axis]]
             if len(found) == 1 or all(verdict is False for verdict in verdicts.values()):
                 axes.update((key, axis) for axis in found)
