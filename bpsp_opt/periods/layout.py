@@ -23,6 +23,7 @@ from bpsp_opt.reformulate.units import TYPICAL_SIZE, typical_cost
 
 DEAREST_STEP = 2000  # microseconds
 FOLLOWING = 4
+NEARLY = 0.99
 REACH = 2.0**12  # times its usual size, where a column with no bound gets one: the simplex method starts from a box
 
 
@@ -80,14 +81,24 @@ class Layout:
         self.limits = -self.ties.rhs.base
 
     @cached_property
-    def steps(self) -> list[list[Step]]:
-        """By kind, and then by stage."""
+    def _boxed(self) -> Stages:
         form, reach = self.stages.form, self._reach()
         # A bound that is out of reach is as good as none, but one that forces a column far out must stay.
         lower = np.maximum(form.lower, np.minimum(form.upper, 0) - reach)
-        boxed = replace(
-            self.stages, form=replace(form, lower=lower, upper=np.minimum(form.upper, lower.clip(0) + reach))
-        )
+        upper = np.minimum(form.upper, lower.clip(0) + reach)
+        return replace(self.stages, form=replace(form, lower=lower, upper=upper))
+
+    def runs_away(self, z: Floats) -> bool:
+        """Whether some path takes a column that has a cost as far as the box lets it, and its own bounds do not."""
+        form, box = self.stages.form, self._boxed.form
+        is_far = (box.upper < form.upper) & (z.max(axis=1) >= NEARLY * box.upper)
+        is_far |= (box.lower > form.lower) & (z.min(axis=1) <= NEARLY * box.lower)
+        return bool((is_far & (form.cost.uncertain | (form.cost.base != 0))).any())
+
+    @cached_property
+    def steps(self) -> list[list[Step]]:
+        """By kind, and then by stage."""
+        boxed = self._boxed
         uses = [self.uses[self.ties_at(stage)] for stage in range(boxed.count)]
         return [[Step(boxed, kind, t, self.cost_reads, uses[t]) for t in range(boxed.count)] for kind in self.kinds]
 

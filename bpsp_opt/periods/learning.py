@@ -41,7 +41,7 @@ class Learner:
         stages = self.layout.stages
         chain = fit_chain(paths, stages.features[own[0]], reads, atoms)
         # Stock in whole units could not follow the mean of a cell of counts.
-        if stages.form.integer[np.setdiff1d(self.layout.kinds[k].columns, stages.steering)].any():
+        if stages.whole_recourse[self.layout.kinds[k].columns].any():
             return [link.on_sample(paths.features[:, read]) for link, read in zip(chain, reads)]
         return chain
 

@@ -41,6 +41,11 @@ class Stages:
     def count(self) -> int:
         return len(self.labels) + 1
 
+    @property
+    def whole_recourse(self) -> Mask:
+        """The integer columns that follow outcomes, such as stock in whole units."""
+        return self.form.integer & ~np.isin(np.arange(len(self.columns)), self.steering)
+
     def without_empty_rows(self) -> "Stages":
         """Those that say only that 0 is 0, as the definitions of subtotals leave behind."""
         form = self.form

@@ -12,6 +12,7 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.algorithms.trace import Trace
 from bpsp_opt.arrays import Floats, power_of_two
+from bpsp_opt.periods import diagnosis
 from bpsp_opt.periods.blend import Blend, cheapest_blend
 from bpsp_opt.periods.blocks import tying_rows
 from bpsp_opt.periods.chain import Paths
@@ -21,6 +22,7 @@ from bpsp_opt.periods.policy import NEVER, OwnPolicy, Policy
 from bpsp_opt.periods.stages import Stages
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.progress import progress
+from bpsp_opt.recourse.program import unbounded
 
 SECONDS = 2.0  # nominal, for the largest backward pass
 FEWEST_ATOMS, MOST_ATOMS = 18, 400
@@ -92,7 +94,9 @@ class _Training:
     def run(self) -> Trained:
         try:
             with progress("Learning") as self._step:
+                self._refuse_fractions()
                 self._converge()
+                self._refuse_unbounded()
                 if len(self.layout.levels):
                     self._meet_levels()
                 self._mend_dead_ends()
@@ -133,6 +137,23 @@ class _Training:
             count = HULL_SWEEPS if FEWEST_STATES < self.most <= MOST_STATES // 4 else HULL_SWEEPS - 1
             for sweep in range(count):
                 self._sweep((self.most - self._states) // (count - sweep), 1 - 0.5 * (sweep == 0), True)
+
+    def _refuse_fractions(self) -> None:
+        """Whole stock cannot follow a fractional demand, and branching would take long to find that on every path."""
+        stages, features = self.layout.stages, self.judged.features[:, :FIRST_STATES]
+        if not stages.whole_recourse.any() or (self.learner.policy.run(features).stuck == NEVER).any():
+            return
+        if diagnosis.blamed_row(stages, features[:, 0]) is not None:
+            raise diagnosis.of_path(stages, features[:, 0], "with its integer variables whole")
+
+    def _refuse_unbounded(self) -> None:
+        """The plan for the mean has a limit. But with uncertain prices or yields, some paths may gain without one."""
+        form, (features, weights) = self.layout.stages.form, self.judged[:2]
+        if form.cost.uncertain.any() or form.matrix.value.uncertain.any():
+            run = self.learner.policy.run(features)
+            gains = (run.stuck == NEVER).all() and losses_at(form, run.z, features) @ weights < self.layout.plan.value
+            if gains and self.layout.runs_away(run.z):
+                raise unbounded()
 
     def cost(self) -> float:
         assert self.best is not None

@@ -53,3 +53,23 @@ def test_a_closing_stock_that_only_foresight_could_hit_is_named(algorithm):
     m.lost[3].fix(0)
     with pytest.raises(bp.InfeasibleError, match=r"In period 3 no move meets the constraint balance\[3\]"):
         bp.solve(finished(), TREE, algorithm=algorithm)
+
+
+def test_whole_stock_under_a_fractional_demand_is_named():
+    m, finished = stock_model()
+    for variable in (m.order, m.left, m.lost):
+        variable.domain = pyo.NonNegativeIntegers
+    paths = bp.Scenarios({"demand": np.random.default_rng(0).uniform(5, 15, (500, 3))})
+    with pytest.raises(bp.InfeasibleError, match=r"period 1 .* balance\[1\], with its integer variables whole"):
+        bp.solve(finished(), paths)
+
+
+@pytest.mark.parametrize("algorithm", ["extensive", "sddp"])
+def test_a_gain_without_limit_at_high_prices_only_is_unbounded(algorithm):
+    """At the mean prices, nothing is worth buying."""
+    bought, sold, price = cp.Variable(3, name="bought"), cp.Variable(3, name="sold"), cp.Parameter(3, name="price")
+    rows = [bought >= 0, sold >= 0, cp.cumsum(bought - sold) >= 0]
+    program = cp.Problem(cp.Maximize(price @ sold - 10.5 * cp.sum(bought)), rows)
+    problem = bp.Problem(program, [bought], {"price": price}, [sold], time=[bought, sold, price])
+    with pytest.raises(bp.Error, match="unbounded"):
+        bp.solve(problem, bp.Scenarios({"price": DEMAND}), algorithm=algorithm)
