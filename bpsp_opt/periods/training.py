@@ -30,6 +30,7 @@ FEWEST_STATES, MOST_STATES = 24, 1024
 SWEEPS = 5  # at least, each with twice the states of the last; the first has no fewer than `FIRST_STATES`
 FIRST_STATES = 6
 SETTLED = 0.003  # of what uncertainty costs: a bound that rose less than this has settled
+RISING, PATIENCE = 0.02, 8  # and one that rose more than this gets up to so many times the seconds
 HULL_SWEEPS = 3
 JOINT_STATES, JOINT_INTEGERS = 10, 3  # up to which products are also tried as one block
 JUDGING_SECONDS, FEWEST_JUDGED, MOST_JUDGED = 0.3, 64, 4096  # paths on which policies are compared or tuned
@@ -86,6 +87,7 @@ class _Training:
         self.learner = Learner(layout, paths, int(np.clip(2 * np.sqrt(work), FEWEST_ATOMS, MOST_ATOMS)), rng)
         atoms = max(np.mean([link.leads_to.shape[1] for link in chain]) for chain in self.learner.chains)
         self.most = int(np.clip(work / atoms, FEWEST_STATES, MOST_STATES))
+        self.utmost = min(PATIENCE * work / atoms, MOST_STATES) * (not len(layout.levels))
         count = power_of_two(JUDGING_SECONDS * 1e6 / layout.microseconds(True), FEWEST_JUDGED, MOST_JUDGED)
         self.judged = paths.thinned(count, rng)
         self.history: list[dict[str, float]] = []
@@ -133,10 +135,17 @@ class _Training:
             if size >= 2 * FEWEST_STATES and self.learner.bound - before <= SETTLED * at_stake < np.inf:
                 self.most = min(self.most, 2 * size)
                 break
+        while not self.whole and 2 * self._states <= self.utmost and self._is_rising():
+            self._sweep(self._states, 1, False)
         if self.whole:
             count = HULL_SWEEPS if FEWEST_STATES < self.most <= MOST_STATES // 4 else HULL_SWEEPS - 1
             for sweep in range(count):
                 self._sweep((self.most - self._states) // (count - sweep), 1 - 0.5 * (sweep == 0), True)
+
+    def _is_rising(self) -> bool:
+        """Whether the last sweep raised the bound so much that the policy is still poor, as with long lead times."""
+        before, bound = (step["bound"] for step in self.history[-2:])
+        return bound - before > RISING * abs(bound - self.layout.plan.value)
 
     def _refuse_fractions(self) -> None:
         """Whole stock cannot follow a fractional demand, and branching would take long to find that on every path."""
