@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bpsp_opt.arrays import Floats
+from bpsp_opt.arrays import Array, Floats
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.program.inputs import Binding, ByLabel, ByPosition
 from bpsp_opt.tables import as_pandas, refuse_cells, to_floats
@@ -19,7 +19,7 @@ class Argument:
     """`values` are the example's numbers, in the order in which `binding` takes them from a scenario."""
 
     def __init__(self, name: str, example: Any) -> None:
-        self.name, self._example = name, as_pandas(example)
+        self.name, self._given, self._example = name, example, as_pandas(example)
         example, owner, title = self._example, f"The example of {name!r}", f"the builder's argument {name!r}"
         keys: list[Any] | None = None
         if isinstance(example, pd.DataFrame):
@@ -37,25 +37,45 @@ class Argument:
         self.keys: list[Any] = keys or (list(np.ndindex(numbers.shape[::-1])) if numbers.ndim else [None])
         if keys is None and numbers.ndim:  # positions, in the order of the values
             self.keys = [key[::-1] if numbers.ndim > 1 else key[0] for key in self.keys]
-        self._is_whole = all(isinstance(cell, Integral) for cell in np.asarray(example, dtype=object).flat)
+        typed = example.astype(object) if isinstance(example, pd.DataFrame) else example
+        cells = np.asarray(typed, dtype=object).ravel(order="F").tolist()
+        self._is_flag = np.array([isinstance(cell, bool | np.bool_) for cell in cells])
+        self._is_whole = np.array([isinstance(cell, Integral) for cell in cells]) & ~self._is_flag
         self.binding: Binding = ByLabel(name, title, ANY_NUMBER, False, self.keys)
         if keys is None and numbers.ndim:
             self.binding = ByPosition(name, title, ANY_NUMBER, False, numbers.shape)
 
     def like_example(self, values: Floats) -> Any:
-        """A new object. Whole numbers are integers if the example's are, so that they can index a table."""
-        example, array = self._example, np.array(values).reshape(self.shape, order="F")
-        if self._is_whole and (array == np.rint(array)).all():
-            array = array.astype(int)
+        """A new object. An array of objects keeps them as they are."""
+        is_plain = values.dtype != object
+        example, array = self._example, (self._typed(values) if is_plain else values).reshape(self.shape, order="F")
         if isinstance(example, pd.DataFrame):
-            return pd.DataFrame(array, example.index, example.columns)
+            table = pd.DataFrame(array, example.index.copy(), example.columns.copy())
+            return _of_library(self._given, table.infer_objects() if is_plain else table)
         if isinstance(example, pd.Series):
-            return pd.Series(array, example.index, name=example.name)
+            return _of_library(self._given, pd.Series(array, example.index.copy(), name=example.name))
         if isinstance(example, Mapping):
             return _refilled(example, iter(array.tolist()))
         if isinstance(example, np.ndarray):
             return array
         return tuple(array.tolist()) if isinstance(example, tuple) else array.tolist()
+
+    def _typed(self, values: Floats) -> Array:
+        """Integers and booleans where the example has them and the values allow, since they index differently."""
+        cells = values.astype(object)
+        for kind, is_own in ((int, self._is_whole), (bool, self._is_flag)):
+            if (values[is_own].astype(kind) == values[is_own]).all():
+                cells[is_own] = values[is_own].astype(kind)
+        return np.array(cells.tolist()) if len(set(map(type, cells))) == 1 else cells
+
+
+def _of_library(given: Any, table: Any) -> Any:
+    """A pandas table as one of xarray, Arrow or Polars, if that is what was given."""
+    if hasattr(type(given), "dims"):
+        return given.copy(data=table.to_numpy())
+    if hasattr(type(given), "from_pandas"):
+        return type(given).from_pandas(table)
+    return type(given)(table) if type(given).__module__.startswith("polars") else table
 
 
 def _joined(*keys: Any) -> tuple[Any, ...]:

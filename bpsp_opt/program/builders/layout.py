@@ -15,6 +15,7 @@ import pandas as pd
 
 from bpsp_opt.arrays import Floats, Ints, sum_by
 from bpsp_opt.errors import ModelError
+from bpsp_opt.program.builders.affine import NOISE
 from bpsp_opt.program.entries import Entries, Triplets
 from bpsp_opt.program.form import AT_LEAST, AT_MOST, EQUAL, Form, Name
 from bpsp_opt.program.polynomials import NONE, Call, Nonlinear, Terms
@@ -187,6 +188,11 @@ class Layout:
             return f"{where}: {'constant' if column == CONSTANT else names[column]}"
 
         return [label(row, column) for row, column in zip(*(part[slots].tolist() for part in self._places()))]
+
+    def difference(self, first: Floats, second: Floats) -> str | None:
+        """Where two builds differ, if they do."""
+        slots = np.flatnonzero(~np.isclose(self.padded(first), self.padded(second), rtol=NOISE, atol=0))
+        return self.labels(slots[:1])[0] if slots.size else None
 
     def form(self, numbers: Floats, varying: Ints, factors: Floats, given: int) -> Form:
         """With these numbers, except that the `varying` slots are factors x the features after the first `given`."""

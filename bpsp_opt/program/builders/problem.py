@@ -1,7 +1,9 @@
 """`BuiltProblem`: a problem whose program comes from the user's function of plain numbers."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+import gc
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -14,12 +16,11 @@ import numpy as np
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, quietly
 from bpsp_opt.errors import ModelError, listing
-from bpsp_opt.program.builders.affine import NOISE
 from bpsp_opt.program.builders.arguments import Argument
 from bpsp_opt.program.builders.layout import Layout, StructureChange
 from bpsp_opt.program.builders.periods import in_the_data
 from bpsp_opt.program.builders.reading import BuiltInputs, BuiltReading, dialect, signs
-from bpsp_opt.program.builders.response import Response
+from bpsp_opt.program.builders.response import Response, unrepeatable
 from bpsp_opt.program.inputs import Inputs
 from bpsp_opt.program.problem import Problem, language_of
 from bpsp_opt.program.reading import Reading
@@ -46,6 +47,18 @@ def _nothing(_: Floats) -> None:
     pass
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A model that dies young is cheap to collect. One that is scanned as it grows doubles the time of a build."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class BuiltProblem(Problem):
     """`program` is the build for the example values."""
 
@@ -70,11 +83,8 @@ class BuiltProblem(Problem):
             self.time = dialect(self.language).time(program, self.time, self._arguments)
         layout = Layout(self._reading(program))
         self._as_built = layout.numbers(layout.first)
-        if changed := _difference(layout, self._as_built, self._numbers(layout, self._example)):
-            raise ModelError(
-                f"Two builds from the same data differ at {changed!r}. Take random numbers out of the builder, and "
-                "pass them as uncertain arguments."
-            )
+        if changed := layout.difference(self._as_built, self._numbers(layout, self._example)):
+            raise unrepeatable(changed)
 
     def _resolved(self, program: Any, item: Any) -> Any:
         """A relaxation, with the program's own constraints in place of their names."""
@@ -121,6 +131,13 @@ class BuiltProblem(Problem):
         model = self._model(features[: len(self._example)])
         return model, self._reading(model)
 
+    @_uncollected()
+    def _run(self, point: Any) -> None:
+        clock.check()
+        with dialect(self.language).hushed():
+            self._model(point)
+
+    @_uncollected()
     def _numbers(self, layout: Layout, point: Floats, is_probe: bool = False) -> Floats:
         clock.check()
         with dialect(self.language).hushed() if is_probe else nullcontext():
@@ -152,7 +169,14 @@ class BuiltProblem(Problem):
         layout, given = Layout(self._reading(self.program)), self._given
         self._refuse_edits(layout)
         microseconds = dialect(self.language).microseconds(len(layout))
-        response = Response(layout, partial(self._numbers, layout), table, is_whole and self.time is None, microseconds)
+        build = partial(self._numbers, layout)
+        response = Response(layout, build, self._run, table, is_whole, microseconds, needs_law=self.time is not None)
+        if not response.varying.size and np.ptp(table, axis=1).any():
+            warnings.warn(
+                f"The uncertain values {listing(self.uncertain)} change no number of the built model. If they should, "
+                "make the builder read its arguments, and not a global or a cached copy.",
+                stacklevel=2,
+            )
         reference, varying = response.reference, response.varying
         form = layout.form(reference, varying, signs(reference[varying]), given.count)
         inputs: Inputs = BuiltInputs(given.bindings, form.features, _nothing, given, response)
@@ -166,7 +190,7 @@ class BuiltProblem(Problem):
         if np.array_equal(present, self._as_built):
             return
         fresh = self._numbers(layout, self._example)
-        if changed := _difference(layout, layout.numbers(self._reading(self.program)), fresh):
+        if changed := layout.difference(layout.numbers(self._reading(self.program)), fresh):
             raise ModelError(
                 f"problem.program has been changed at {changed!r}, but every scenario comes from the builder. Undo "
                 "that, and make the number an argument of the builder."
@@ -187,9 +211,3 @@ class BuiltProblem(Problem):
         twin, value = copy(self), float(certain[parameter]) + step
         twin.build = partial(self.build, **{parameter: int(value) if value.is_integer() else value})
         return Variations([partial(nullcontext, twin)])
-
-
-def _difference(layout: Layout, first: Floats, second: Floats) -> str | None:
-    """Where two builds differ, if they do."""
-    slots = np.flatnonzero(~np.isclose(layout.padded(first), layout.padded(second), rtol=NOISE, atol=0))
-    return layout.labels(slots[:1])[0] if slots.size else None

@@ -15,6 +15,7 @@ from bpsp_opt.arrays import Floats, Ints, Mask
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.program.builders.affine import NOISE, Affine, fitted
 from bpsp_opt.program.builders.layout import Layout
+from bpsp_opt.program.builders.paths import Path
 from bpsp_opt.program.entries import Entries
 from bpsp_opt.program.instance import resized
 from bpsp_opt.program.samples import Sample
@@ -25,28 +26,38 @@ ALL_SECONDS, CHECKING_SECONDS = 3.0, 0.5
 FEWEST_CHECKS, MOST_CHECKS = 4, 40
 REACH = 3  # the law is tried this many ranges beyond the data, so that later samples need no new trial
 KEPT_VALUES = 1 << 24  # numbers of built scenarios that are kept for when they recur
+SCATTERED, SCATTERED_VALUES = 1 << 14, 1 << 20  # the most points, and numbers, among which branches are looked for
 
 Box = tuple[Floats, Floats]
+
+
+def unrepeatable(where: str) -> ModelError:
+    return ModelError(
+        f"Two builds from the same data differ at {where!r}. The builder must not draw random numbers, keep anything "
+        "from earlier calls, or read a value that has since changed. Pass such values as its arguments."
+    )
 
 
 class Response:
     """`build(point, is_probe)` gives a build's numbers. `table` has one column for each of some scenarios.
 
     Those are all that there are if `is_whole`. `varying` lists the slots that differ between builds, and
-    `reference` has the numbers of the others.
+    `reference` has the numbers of the others. `run(point)` calls the builder without reading its model.
     """
 
     def __init__(
         self,
         layout: Layout,
         build: Callable[[Floats, bool], Floats],
+        run: Callable[[Any], None],
         table: Floats,
         is_whole: bool,
         microseconds: float,
+        needs_law: bool,
     ) -> None:
-        self._layout, self._build, self._each = layout, build, microseconds
+        self._layout, self._build, self._run, self._each = layout, build, run, microseconds
         table = Sample(table).distinct[0].features
-        centre = table[:, np.argmin(_remoteness(table))]
+        self._centre = centre = table[:, np.argmin(_remoteness(table))]
         self.reference = build(centre, False)
         self._seen_to_vary: set[int] = set()
         self._kept: dict[bytes, tuple[Ints, Floats]] = {}
@@ -55,14 +66,20 @@ class Response:
         self._box: Box = table.min(axis=1), table.max(axis=1)
         self._built_share = 0.0  # of the last sample
         self._is_whole_valued = (table == np.rint(table)).all(axis=1)
+        self._paths: list[tuple[Path, bool]] = []  # each with whether the law holds on it
 
-        checks = int(np.clip(CHECKING_SECONDS * 1e6 / microseconds, FEWEST_CHECKS, MOST_CHECKS))
-        if not is_whole or table.shape[1] > max(ALL_SECONDS * 1e6 / microseconds, 4 * checks):
-            self._find_law(centre, table, checks, table.shape[1] if is_whole else np.inf)
-        if self._law is None:
+        self._checks = checks = int(np.clip(CHECKING_SECONDS * 1e6 / microseconds, FEWEST_CHECKS, MOST_CHECKS))
+        builds_all = is_whole and table.shape[1] <= max(ALL_SECONDS * 1e6 / microseconds, 4 * checks)
+        if needs_law or not builds_all:
+            self._find_law(centre, table, builds_all, table.shape[1] if is_whole and not needs_law else np.inf)
+        if self._law is not None:  # a branch must show its numbers before `varying` is settled
+            points = table if is_whole else np.hstack([table, self._scattered()])
+            self._on_lawful_paths(self._law, points, np.arange(points.shape[1]))
+        elif not needs_law:
             farthest = np.argsort(-_remoteness(table))[:checks]  # where a change of structure is likeliest
             for point in _watched(table if is_whole else table[:, farthest]):
                 self._changes(point)
+        self._refuse_drift()
         self.reference = layout.padded(self.reference)
         self.varying = np.array(sorted(self._seen_to_vary), dtype=int)
 
@@ -79,6 +96,10 @@ class Response:
         at_centre = self.reference[self.varying]
         constants = at_centre - slopes @ law.centre
         return Entries(np.where(np.abs(constants) > NOISE * np.abs(at_centre), constants, 0), slopes)
+
+    def _refuse_drift(self) -> None:
+        if changed := self._layout.difference(self.reference, self._build(self._centre, False)):
+            raise unrepeatable(changed)
 
     def _differences(self, numbers: Floats) -> tuple[Ints, Floats]:
         reference = self._layout.padded(self.reference)
@@ -106,7 +127,7 @@ class Response:
         numbers = self._probe(point)
         return numbers is not None and law.agrees(point, numbers)
 
-    def _find_law(self, centre: Floats, table: Floats, checks: int, most: float) -> None:
+    def _find_law(self, centre: Floats, table: Floats, checks_all: bool, most: float) -> None:
         rng = np.random.default_rng(0)
         low, high = self._box
         room = np.where(high - centre >= centre - low, high - centre, low - centre)
@@ -114,7 +135,7 @@ class Response:
         steps = np.where(room == 0, np.maximum(np.abs(centre), 1) / 4, room) * rng.uniform(0.5, 1, len(centre))
         # A builder that rounds its counts, or branches on a 0 or 1, may be affine on whole numbers alone.
         whole_steps = np.where(self._is_whole_valued, np.sign(steps) * np.ceil(np.abs(steps)), steps)
-        ladder = _ladder(table, checks, rng)
+        ladder = table if checks_all else _ladder(table, self._checks, rng)
         for own in [steps, whole_steps][: 1 + self._is_whole_valued.any()]:
             law = fitted(self._probe, centre, own, most)
             if law is not None and all(self._holds_at(law, point) for point in ladder.T) and self._extends(law, table):
@@ -138,14 +159,36 @@ class Response:
                 return True
         return False
 
+    def _scattered(self) -> Floats:
+        """Points all over the trusted box."""
+        low, high = (end[:, None] for end in self._box)
+        points = np.random.default_rng(0).uniform(low, high, (len(low), min(SCATTERED, SCATTERED_VALUES // len(low))))
+        return np.where(self._is_whole_valued[:, None], np.rint(points), points)
+
+    def _on_lawful_paths(self, law: Affine, table: Floats, left: Ints) -> Mask:
+        """Which of the points `left` take branches on which the law holds. The first on a new path is built."""
+        is_lawful, known = np.zeros(table.shape[1], dtype=bool), 0
+        while left.size and known < self._checks:
+            if known == len(self._paths):
+                point = table[:, left[0]]
+                self._paths.append((Path(self._run, point), self._holds_at(law, point)))
+            path, holds = self._paths[known]
+            is_taken = path.is_taken(table if len(left) == table.shape[1] else table[:, left])
+            is_lawful[left[is_taken]], left, known = holds, left[~is_taken], known + 1
+        # Many products that each branch make too many paths to try. Those that were tried then speak for the rest.
+        is_lawful[left] = all(holds for _, holds in self._paths)
+        return is_lawful
+
     def trusted(self, table: Floats) -> Mask:
         """The scenarios whose numbers the law gives."""
         if self._law is not None:
             is_inside: Any = ((table >= self._box[0][:, None]) & (table <= self._box[1][:, None])).all(axis=0)
             is_inside |= is_inside.all() or self._extends(self._law, table)
+            is_inside = self._on_lawful_paths(self._law, table, np.flatnonzero(is_inside))
             farthest = np.argmax(np.where(is_inside, _remoteness(table), -1))
             if not is_inside[farthest] or self._holds_at(self._law, table[:, farthest]):
                 return is_inside
+            self._refuse_drift()
             self._law = None
         return np.zeros(table.shape[1], dtype=bool)
 
@@ -159,6 +202,8 @@ class Response:
         self._built_share = float(1 - is_trusted.mean())
         if not is_trusted.all():
             distinct, codes = Sample(table[:, ~is_trusted]).distinct
+            if any(point.tobytes() not in self._kept for point in distinct.features.T):
+                self._refuse_drift()
             built = [self._built(point, must_occur) for point in _watched(distinct.features)]
             numbers[:, ~is_trusted] = np.column_stack(built)[:, codes]
         return numbers

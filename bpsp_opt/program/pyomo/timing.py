@@ -17,7 +17,7 @@ def read(time: Any, model: Any, variables: list[Any], entries: list[Any], width:
     if isinstance(time, list | tuple) and not _are_labels(time):
         axes = _listed(time)
         uncertain = (owner for owner in owners if id(owner) in axes and owner.ctype is not pyo.Var)
-        labels = next((_members(owner, axes[id(owner)]) for owner in uncertain), [])
+        labels = next((members(owner, axes[id(owner)]) for owner in uncertain), [])
     else:
         labels, axes = _periods(time), _by_set(time, owners)
     periods = {id(owner): _placed(owner, axes[id(owner)], labels) for owner in owners if id(owner) in axes and labels}
@@ -42,7 +42,7 @@ def _key(index: Any) -> tuple[Any, ...]:
     return index if isinstance(index, tuple) else (index,)
 
 
-def _members(owner: Any, axis: int) -> list[Any]:
+def members(owner: Any, axis: int) -> list[Any]:
     return list(dict.fromkeys(_key(index)[axis] for index in owner.index_set()))
 
 
@@ -98,7 +98,7 @@ def _by_set(time: Any, owners: list[Any]) -> dict[int, int]:
     axes: dict[int, int] = {}
     for owner in owners:
         others = [a for a, (each, place) in enumerate(factors[id(owner)]) if (id(each), place) not in crossed]
-        shares = {a: len(periods.intersection(_members(owner, a))) / len(periods) for a in others}
+        shares = {a: len(periods.intersection(members(owner, a))) / len(periods) for a in others}
         found = declared[id(owner)] or [axis for axis, share in shares.items() if share == 1]
         if len(found) > 1 or (not found and max(shares.values(), default=0) > 0.5):
             raise ModelError(
@@ -111,14 +111,14 @@ def _by_set(time: Any, owners: list[Any]) -> dict[int, int]:
 
 def _placed(owner: Any, axis: int, labels: list[Any]) -> dict[Any, int]:
     """The period of each label on that axis. Labels that are no periods lie before the first, or after the last."""
-    places, members = {label: t for t, label in enumerate(labels)}, _members(owner, axis)
-    inside = [label for label in members if label in places]
+    places, own = {label: t for t, label in enumerate(labels)}, members(owner, axis)
+    inside = [label for label in own if label in places]
     if not inside:
-        raise ModelError(f"The time axis of {owner.name!r} has {listing(members)}, not the periods {listing(labels)}.")
+        raise ModelError(f"The time axis of {owner.name!r} has {listing(own)}, not the periods {listing(labels)}.")
 
-    is_numeric = all(isinstance(label, Real) for label in (*members, *labels))
-    early = [label for label in members if label < labels[0]] if is_numeric else members[: members.index(inside[0])]
-    return {label: places.get(label, -1 if label in early else len(labels)) for label in members}
+    is_numeric = all(isinstance(label, Real) for label in (*own, *labels))
+    early = [label for label in own if label < labels[0]] if is_numeric else own[: own.index(inside[0])]
+    return {label: places.get(label, -1 if label in early else len(labels)) for label in own}
 
 
 def _spreads(model: Any, variables: list[Any]) -> dict[str, Spread]:

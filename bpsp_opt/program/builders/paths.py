@@ -1,0 +1,167 @@
+"""Which scenarios take the same branches of a builder, however narrow those are.
+
+The builder runs on floats that note each comparison made of them, and the arithmetic that led to it. Repeating those
+steps on a whole sample shows which scenarios would go another way. This is concolic testing, and it only chooses
+what to check: no number of the program comes from such a run.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bpsp_opt.arrays import Floats, Mask, chunks, quietly
+from bpsp_opt.errors import ModelError
+
+MOST_STEPS = 200_000  # of arithmetic, after which a run is cut short
+HOSTS = ("pyomo", "cvxpy")  # they compare numbers only to drop zeros and to validate
+NUMBERS = (int, float, np.integer, np.floating)
+
+
+class Path:
+    """One run at `point`. A step is a function and its arguments: an int is an earlier value, and a float itself."""
+
+    def __init__(self, run: Callable[[Any], Any], point: Floats) -> None:
+        self._inputs = len(point)
+        self._steps: dict[int, tuple[Callable[..., Any], list[int | float]]] = {}
+        self._outcomes: dict[int, Any] = {}
+        self.is_open = True
+        with suppress(ModelError):  # the branches up to a failure still count
+            run(np.array([Watched(value, self, i) for i, value in enumerate(point.tolist())], dtype=object))
+        self.is_open = False
+        needed = set(self._outcomes)
+        for place in reversed(self._steps):
+            if place in needed:
+                needed.update(arg for arg in self._steps[place][1] if isinstance(arg, int))
+        self._steps = {place: step for place, step in self._steps.items() if place in needed}
+
+    def step(self, function: Callable[..., Any], *args: Any) -> int:
+        """The place of its value."""
+        if len(self._steps) >= MOST_STEPS:
+            raise OverflowError("too many steps to follow")
+        place = self._inputs + len(self._steps)
+        own = [arg.place if isinstance(arg, Watched) and arg.path is self else _plain(arg) for arg in args]
+        self._steps[place] = function, own
+        return place
+
+    def branch(self, test: Callable[..., Any], *args: Any) -> None:
+        self._outcomes[self.step(test, *args)] = test(*map(_plain, args))
+
+    @quietly
+    def is_taken(self, table: Floats) -> Mask:
+        """By each of these points."""
+        is_taken = np.ones(table.shape[1], dtype=bool)
+        for part in chunks(table.shape[1], len(self._steps)) if self._steps else ():
+            values = dict(enumerate(table[:, part]))
+            for place, (function, args) in self._steps.items():
+                values[place] = function(*(values[arg] if isinstance(arg, int) else arg for arg in args))
+            for place, outcome in self._outcomes.items():
+                is_taken[part] &= values[place] == outcome
+        return is_taken
+
+
+def _plain(number: Any) -> float:
+    return float.__float__(number) if isinstance(number, float) else float(number)
+
+
+def _arithmetic(function: Callable[..., Any], is_reflected: bool = False) -> Any:
+    def method(self: "Watched", *others: Any) -> Any:
+        if not all(isinstance(other, NUMBERS) for other in others):
+            return NotImplemented
+        args = (*others, self) if is_reflected else (self, *others)
+        value = function(*map(_plain, args))
+        return Watched(value, self.path, self.path.step(function, *args)) if self.path.is_open else value
+
+    return method
+
+
+def _comparison(test: Callable[..., Any]) -> Any:
+    def method(self: "Watched", other: Any) -> Any:
+        if not isinstance(other, NUMBERS):
+            return NotImplemented
+        if self.is_followed(sys._getframe(1)):
+            self.path.branch(test, self, other)
+        return test(_plain(self), _plain(other))
+
+    return method
+
+
+def _conversion(convert: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    """Its result is plain and cannot be followed, so it counts as compared with each number in the caller's code."""
+
+    def method(self: "Watched", *digits: Any) -> Any:
+        if self.is_followed(caller := sys._getframe(1)):
+            result = _arithmetic(partial(function, decimals=digits[0]) if digits else function)(self)
+            for constant in caller.f_code.co_consts:
+                if type(constant) in (int, float):
+                    self.path.branch(operator.lt, result, constant)
+                    self.path.branch(operator.gt, result, constant)
+        return convert(_plain(self), *digits)
+
+    return method
+
+
+def _lookup(convert: Callable[..., Any]) -> Any:
+    """In a table, where every value is a branch of its own."""
+
+    def method(self: "Watched") -> Any:
+        if self.is_followed(sys._getframe(1)):
+            self.path.branch(operator.eq, self, _plain(self))
+        return convert(_plain(self))
+
+    return method
+
+
+class Watched(float):
+    """A float that is the value at `place` of a path."""
+
+    path: Path
+    place: int
+
+    def __new__(cls, value: float, path: Path | None = None, place: int = 0) -> Any:
+        if path is None:  # as Pyomo makes one, to see whether the type is a number
+            return float(value)
+        self = super().__new__(cls, value)
+        self.path, self.place = path, place
+        return self
+
+    def is_followed(self, caller: Any) -> bool:
+        return self.path.is_open and caller.f_globals.get("__name__", "").partition(".")[0] not in HOSTS
+
+    def __bool__(self) -> bool:
+        if self.is_followed(sys._getframe(1)):
+            self.path.branch(operator.ne, self, 0)
+        return _plain(self) != 0
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        """NumPy would take it for a plain float, but on objects it calls their own operators."""
+        try:
+            return getattr(ufunc, method)(*(np.asarray(arg, dtype=object) for arg in args), **options)
+        except TypeError:
+            return getattr(ufunc, method)(*(np.asarray(arg, dtype=float) for arg in args), **options)
+
+    def __deepcopy__(self, _: Any) -> "Watched":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return float, (_plain(self),)
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
+    __neg__, __pos__, __abs__ = _arithmetic(operator.neg), _arithmetic(operator.pos), _arithmetic(operator.abs)
+    __lt__, __le__, __eq__ = _comparison(operator.lt), _comparison(operator.le), _comparison(operator.eq)
+    __gt__, __ge__, __ne__ = _comparison(operator.gt), _comparison(operator.ge), _comparison(operator.ne)
+    __float__, __round__ = _conversion(float, np.positive), _conversion(round, np.round)
+    __int__ = __trunc__ = _conversion(int, np.trunc)
+    __floor__, __ceil__ = _conversion(math.floor, np.floor), _conversion(math.ceil, np.ceil)
+    __hash__, __index__ = _lookup(hash), _lookup(int)
