@@ -142,7 +142,16 @@ class CreatedProblem(Problem):
         matches = np.flatnonzero((self.scenarios[NAME] == features[: len(self._varying)]).all(axis=1))
         if not matches.size:
             raise DataError("The creator builds only its own scenarios. Load one of those, by its position.")
-        return self._scenario(self._names[matches[0]])
+        name = self._names[matches[0]]
+        model, reading = self._scenario(name)
+        solved = self._layout.padded(self._as_built).copy()
+        solved[self._varying] = self.scenarios[NAME][matches[0]]
+        if changed := self._layout.difference(solved, self._layout.numbers(reading)):
+            raise ModelError(
+                f"The creator now gives {name!r} another number at {changed!r} than it did at first. Seed its random "
+                "numbers from the scenario's name."
+            )
+        return model, reading
 
     def read(self) -> Reading:
         layout, varying = self._layout, self._varying

@@ -1,6 +1,6 @@
 """Which scenarios take the same branches of a builder, however narrow those are.
 
-The builder runs on floats that note each comparison made of them, and the arithmetic that led to it. Repeating those
+The builder runs on numbers that note each comparison made of them, and the arithmetic that led to it. Repeating those
 steps on a whole sample shows which scenarios would go another way. This is concolic testing, and it only chooses
 what to check: no number of the program comes from such a run.
 """
@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from numbers import Real
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from bpsp_opt.errors import ModelError
 
 MOST_STEPS = 200_000  # of arithmetic, after which a run is cut short
 HOSTS = ("pyomo", "cvxpy")  # they compare numbers only to drop zeros and to validate
-NUMBERS = (int, float, np.integer, np.floating)
+GO_BETWEENS = ("numpy", "pandas", "bpsp_opt")
 
 
 class Path:
@@ -66,12 +68,16 @@ class Path:
 
 
 def _plain(number: Any) -> float:
-    return float.__float__(number) if isinstance(number, float) else float(number)
+    return number.value if isinstance(number, Watched) else float(number)
+
+
+def _package(frame: Any) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _arithmetic(function: Callable[..., Any], is_reflected: bool = False) -> Any:
     def method(self: "Watched", *others: Any) -> Any:
-        if not all(isinstance(other, NUMBERS) for other in others):
+        if not all(isinstance(other, Real | np.bool_) for other in others):
             return NotImplemented
         args = (*others, self) if is_reflected else (self, *others)
         value = function(*map(_plain, args))
@@ -82,11 +88,11 @@ def _arithmetic(function: Callable[..., Any], is_reflected: bool = False) -> Any
 
 def _comparison(test: Callable[..., Any]) -> Any:
     def method(self: "Watched", other: Any) -> Any:
-        if not isinstance(other, NUMBERS):
+        if not isinstance(other, Real | np.bool_):
             return NotImplemented
-        if self.is_followed(sys._getframe(1)):
+        if self.asker():
             self.path.branch(test, self, other)
-        return test(_plain(self), _plain(other))
+        return test(self.value, _plain(other))
 
     return method
 
@@ -95,13 +101,13 @@ def _conversion(convert: Callable[..., Any], function: Callable[..., Any]) -> An
     """Its result is plain and cannot be followed, so it counts as compared with each number in the caller's code."""
 
     def method(self: "Watched", *digits: Any) -> Any:
-        if self.is_followed(caller := sys._getframe(1)):
+        if code := self.asker():
             result = _arithmetic(partial(function, decimals=digits[0]) if digits else function)(self)
-            for constant in caller.f_code.co_consts:
+            for constant in code.co_consts:
                 if type(constant) in (int, float):
                     self.path.branch(operator.lt, result, constant)
                     self.path.branch(operator.gt, result, constant)
-        return convert(_plain(self), *digits)
+        return convert(self.value, *digits)
 
     return method
 
@@ -110,46 +116,52 @@ def _lookup(convert: Callable[..., Any]) -> Any:
     """In a table, where every value is a branch of its own."""
 
     def method(self: "Watched") -> Any:
-        if self.is_followed(sys._getframe(1)):
-            self.path.branch(operator.eq, self, _plain(self))
-        return convert(_plain(self))
+        if self.asker():
+            self.path.branch(operator.eq, self, self.value)
+        return convert(self.value)
 
     return method
 
 
-class Watched(float):
-    """A float that is the value at `place` of a path."""
+@Real.register
+class Watched:
+    """The value at `place` of a path. It is no subclass of float, whose number compiled code would take unasked."""
 
-    path: Path
-    place: int
+    def __init__(self, value: float, path: Path, place: int) -> None:
+        self.value, self.path, self.place = float(value), path, place
 
-    def __new__(cls, value: float, path: Path | None = None, place: int = 0) -> Any:
-        if path is None:  # as Pyomo makes one, to see whether the type is a number
-            return float(value)
-        self = super().__new__(cls, value)
-        self.path, self.place = path, place
-        return self
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """For a builder that checks its data with isinstance."""
+        return float
 
-    def is_followed(self, caller: Any) -> bool:
-        return self.path.is_open and caller.f_globals.get("__name__", "").partition(".")[0] not in HOSTS
+    def asker(self) -> CodeType | None:
+        """The code that uses an operator, if that is the builder's while its path is being followed."""
+        frame: Any = sys._getframe(2)
+        while frame.f_back and _package(frame) in GO_BETWEENS:
+            frame = frame.f_back
+        return frame.f_code if self.path.is_open and _package(frame) not in HOSTS else None
 
     def __bool__(self) -> bool:
-        if self.is_followed(sys._getframe(1)):
+        if self.asker():
             self.path.branch(operator.ne, self, 0)
-        return _plain(self) != 0
+        return self.value != 0
+
+    def __format__(self, specification: str) -> str:
+        return format(self.value, specification)
+
+    def item(self) -> "Watched":
+        return self
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-        """NumPy would take it for a plain float, but on objects it calls their own operators."""
+        """On objects NumPy calls their own operators, and fails for a function such as sqrt."""
         try:
-            return getattr(ufunc, method)(*(np.asarray(arg, dtype=object) for arg in args), **options)
+            return getattr(ufunc, method)(*(np.asarray(arg).astype(object) for arg in args), **options)
         except TypeError:
             return getattr(ufunc, method)(*(np.asarray(arg, dtype=float) for arg in args), **options)
 
     def __deepcopy__(self, _: Any) -> "Watched":
         return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return float, (_plain(self),)
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)

@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from inspect import signature
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -209,5 +209,6 @@ class BuiltProblem(Problem):
                 f"has {listing(certain) or 'none'}. Give it one, as in build(demand, budget=100)."
             )
         twin, value = copy(self), float(certain[parameter]) + step
-        twin.build = partial(self.build, **{parameter: int(value) if value.is_integer() else value})
+        is_whole = isinstance(certain[parameter], Integral) and value.is_integer()
+        twin.build = partial(self.build, **{parameter: int(value) if is_whole else value})
         return Variations([partial(nullcontext, twin)])

@@ -171,7 +171,8 @@ class Response:
         while left.size and known < self._checks:
             if known == len(self._paths):
                 point = table[:, left[0]]
-                self._paths.append((Path(self._run, point), self._holds_at(law, point)))
+                holds = self._holds_at(law, point)  # first, so that a builder's cache keeps plain numbers
+                self._paths.append((Path(self._run, point), holds))
             path, holds = self._paths[known]
             is_taken = path.is_taken(table if len(left) == table.shape[1] else table[:, left])
             is_lawful[left[is_taken]], left, known = holds, left[~is_taken], known + 1
