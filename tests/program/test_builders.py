@@ -14,6 +14,7 @@ import pytest
 from scipy import optimize, sparse
 
 import bpsp_opt as bp
+from bpsp_opt.program.builders import response
 from bpsp_opt.program.builders.affine import fitted
 from tests import cases
 from tests.cases import both_languages
@@ -123,6 +124,84 @@ def test_what_a_posterior_reaches_is_read_right(penalty):
     found = bp.evaluate(problem_of(vendor("pyomo", penalty=penalty), 10), {"order": 0}, posterior, n_scenarios=1 << 15)
     assert set(np.round(found.values, 6)) <= {d * penalty(d) for d in range(60)}
     assert found.values.max() >= 25 * penalty(25)
+
+
+NARROW = {
+    "a window": lambda d: 12.2 < d[0] < 12.23,
+    "from above": lambda d: d[0] < 12.23 and d[0] > 12.2,
+    "of a sum": lambda d: abs(np.float64(2) * np.sum(d) - 160.5) < 0.05,
+    "two at once": lambda d: 11 < d[0] < 11.5 and d[1] == 55,
+    "after float": lambda d: 12.2 < float(d[0]) < 12.23,
+}
+
+
+@pytest.mark.parametrize(("kind", "form"), list(zip(NARROW, [list, np.array, tuple, pd.Series, list])))
+def test_a_narrow_branch_is_found(kind, form):
+    rng, is_dear = np.random.default_rng(0), NARROW[kind]
+    data = np.column_stack([rng.gamma(9, 1, 5000), rng.poisson(60, 5000)])
+    build = counted(vendor("pyomo", need=lambda d: d[0] + d[1], penalty=lambda d: 400 if is_dear(d) else 4))
+    found = bp.evaluate(problem_of(build, form([9.0, 60])), {"order": 0}, bp.Scenarios({"demand": data}))
+    penalties = np.array([400 if is_dear(d) else 4 for d in data])
+    assert 0 < (penalties > 4).sum() < 25 and build.calls < 120
+    np.testing.assert_allclose(found.values, penalties * data.sum(axis=1))
+
+
+def test_a_narrow_branch_is_found_among_many_harmless_ones(monkeypatch):
+    monkeypatch.setattr(response, "MOST_CHECKS", 4)  # as for a large model
+    monkeypatch.setattr(response, "ALL_SECONDS", 0)
+    data = np.random.default_rng(0).poisson(2, (100, 12)) * 1.0
+    data[:, 7] = np.linspace(0, 99, 100)
+
+    def need(demand):
+        return sum(d for d in demand if d > 0) + 1000 * (60.5 < demand[7] < 61.5)
+
+    found = bp.evaluate(problem_of(vendor("pyomo", need), data[0]), {"order": 0}, bp.Scenarios({"demand": data}))
+    np.testing.assert_allclose(found.values, [4 * need(row) for row in data])
+
+
+def test_a_posterior_meets_a_narrow_branch():
+    build = counted(vendor("pyomo", penalty=lambda d: 4000 if 12.2 < d < 12.22 else 4))
+    result = bp.solve(problem_of(build), cases.known(bp.Gamma(9, 1)), n_scenarios=4096)
+    assert 12.2 < result.decision["order"] < 12.22 and build.calls < 300  # without the branch it is 10.8
+
+
+def test_a_builder_with_a_memory_is_refused():
+    seen = []
+
+    def highest(demand):
+        seen.append(demand)
+        return max(seen)
+
+    with pytest.raises(bp.ModelError, match="same data differ"):
+        bp.solve(problem_of(vendor("pyomo", need=highest), 1.0), bp.Scenarios({"demand": [30, 11, 1, 2]}))
+    with pytest.warns(UserWarning, match="change no number"):
+        bp.solve(problem_of(vendor("pyomo", need=lambda d: seen[0])), bp.Scenarios({"demand": [5, 8]}))
+    result = bp.solve(problem_of(vendor("pyomo", need=lambda d: seen[0] * d)), cases.known(bp.Gamma(9, 1)))
+    seen[0] = 2  # as a loop's variable changes under a lambda
+    with pytest.raises(bp.ModelError, match="has since changed"):
+        result.explain()
+
+
+def test_data_keep_the_types_of_the_example():
+    def value(need, example, scenario):
+        return bp.solve(problem_of(vendor("pyomo", need), example), bp.Scenarios({"demand": scenario})).value
+
+    sizes = np.array([1.0, 10, 100])
+    assert value(lambda is_open: sizes[is_open].sum(), np.ones(3, dtype=bool), [[1, 0, 1]]) == pytest.approx(101)
+    mixed, table = {"size": 1, "share": 0.5}, pd.DataFrame({"size": [2], "share": [0.25]})
+    assert value(lambda d: sizes[d["size"]] * d["share"], mixed, table) == pytest.approx(25)
+    xarray = pytest.importorskip("xarray")
+    example = xarray.DataArray([1.0, 1.0], coords={"shop": [1, 0]})
+    assert value(lambda d: d[0] + 10 * d.sel(shop=0), example, [[2, 3]]) == pytest.approx(23)
+
+
+def test_a_raised_argument_keeps_its_type():
+    def build(demand, base=2.0):
+        need = np.full(1, base)
+        need[0] += demand  # which an array of integers would cut short
+        return vendor("pyomo")(need[0])
+
+    assert bp.solve(problem_of(build), bp.Scenarios({"demand": [0.5]})).marginal_value("base") == pytest.approx(1)
 
 
 def test_many_products_take_a_few_dozen_builds():
@@ -300,6 +379,19 @@ def test_a_scenario_creator():
             bp.from_scenario_creator(wrong, names)
 
 
+def test_a_creator_that_draws_afresh_cannot_be_loaded():
+    sputils, rng = pytest.importorskip("mpisppy.utils.sputils"), np.random.default_rng(0)
+
+    def drawn(name):
+        m = vendor("pyomo")(rng.random())
+        sputils.attach_root_node(m, 0, [m.order])
+        return m
+
+    result = bp.solve(*bp.from_scenario_creator(drawn, ["a", "b"]))
+    with pytest.raises(bp.ModelError, match="another number at 'cover"):
+        result.load(1)
+
+
 def test_an_smps_file():
     pytest.importorskip("mip")
     smps = pytest.importorskip("mpisppy.problem_io.smps_module")
@@ -341,3 +433,24 @@ def test_periods_are_those_of_the_same_model_with_parameters(language):
     expected, found = bp.solve(plain, paths), bp.solve(built, paths)
     assert found.value == pytest.approx(expected.value) and found.status == "optimal"
     assert found.simulate()["order"].shape == (8, 3)
+
+
+@pytest.mark.parametrize("time", ["weeks", ["order", "short", "demand"]])
+def test_the_positions_of_an_array_are_not_taken_for_periods(time):
+    """Three shops are numbered 0 to 2, which holds both weeks' labels."""
+
+    def build(demand):
+        m = pyo.ConcreteModel()
+        m.weeks = pyo.RangeSet(2)
+        m.order, m.short = pyo.Var(m.weeks, bounds=(0, 9)), pyo.Var(m.weeks, bounds=(0, None))
+        m.cover = pyo.Constraint(
+            m.weeks, rule=lambda m, w: m.short[w] >= demand[:w].sum() - sum(m.order[t + 1] for t in range(w))
+        )
+        m.cost = pyo.Objective(expr=sum(m.order.values()) + 4 * sum(m.short.values()))
+        return m
+
+    paths = bp.Scenarios({"demand": np.array(list(product([2, 7], [1, 5])))[:, :, None] * [0.5, 0.25, 0.25]})
+    # Seven cover the first week, and the second order tops up what is left to five.
+    assert bp.solve(problem_of(build, np.ones((2, 3)), time=time), paths).value == pytest.approx(7 + 5 / 2)
+    with pytest.raises(bp.ModelError, match="which axis of 'demand'"):
+        problem_of(build, np.ones((2, 2)), time="weeks")

@@ -8,21 +8,33 @@ what to check: no number of the program comes from such a run.
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from numbers import Real
-from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpsp_opt.arrays import Floats, Mask, chunks, quietly
 from bpsp_opt.errors import ModelError
 
-MOST_STEPS = 200_000  # of arithmetic, after which a run is cut short
+MOST_STEPS = 50_000  # of arithmetic, after which a run is cut short
+MOST_VALUES = 1 << 23  # that are held at once when the steps are repeated
 HOSTS = ("pyomo", "cvxpy")  # they compare numbers only to drop zeros and to validate
 GO_BETWEENS = ("numpy", "pandas", "bpsp_opt")
+
+Turn = tuple[Hashable, bool]  # where in the code a comparison is, and its outcome
+
+
+class Site(NamedTuple):
+    """An instruction of the builder, with the numbers that are written in its function."""
+
+    file: str
+    line: int
+    instruction: int
+    constants: tuple[float, ...]
 
 
 class Path:
@@ -31,12 +43,12 @@ class Path:
     def __init__(self, run: Callable[[Any], Any], point: Floats) -> None:
         self._inputs = len(point)
         self._steps: dict[int, tuple[Callable[..., Any], list[int | float]]] = {}
-        self._outcomes: dict[int, Any] = {}
+        self.turns: dict[int, Turn] = {}
         self.is_open = True
         with suppress(ModelError):  # the branches up to a failure still count
             run(np.array([Watched(value, self, i) for i, value in enumerate(point.tolist())], dtype=object))
         self.is_open = False
-        needed = set(self._outcomes)
+        needed = set(self.turns)
         for place in reversed(self._steps):
             if place in needed:
                 needed.update(arg for arg in self._steps[place][1] if isinstance(arg, int))
@@ -51,20 +63,30 @@ class Path:
         self._steps[place] = function, own
         return place
 
-    def branch(self, test: Callable[..., Any], *args: Any) -> None:
-        self._outcomes[self.step(test, *args)] = test(*map(_plain, args))
+    def branch(self, site: Hashable, test: Callable[..., Any], *args: Any) -> None:
+        self.turns[self.step(test, *args)] = site, test(*map(_plain, args))
 
     @quietly
-    def is_taken(self, table: Floats) -> Mask:
-        """By each of these points."""
-        is_taken = np.ones(table.shape[1], dtype=bool)
-        for part in chunks(table.shape[1], len(self._steps)) if self._steps else ():
+    def _departures(self, table: Floats) -> Mask:
+        """Comparisons x points: whether the outcome would be another."""
+        departs = np.zeros((len(self.turns), table.shape[1]), dtype=bool)
+        for part in chunks(table.shape[1], len(self._steps), MOST_VALUES) if self.turns else ():
             values = dict(enumerate(table[:, part]))
             for place, (function, args) in self._steps.items():
                 values[place] = function(*(values[arg] if isinstance(arg, int) else arg for arg in args))
-            for place, outcome in self._outcomes.items():
-                is_taken[part] &= values[place] == outcome
-        return is_taken
+            departs[:, part] = [values[place] != outcome for place, (_, outcome) in self.turns.items()]
+        return departs
+
+    def is_taken(self, table: Floats) -> Mask:
+        """By each of these points."""
+        return np.asarray(~self._departures(table).any(axis=0))
+
+    def count_turns(self, table: Floats, wanted: set[Turn]) -> Floats:
+        """How often each point would leave this path by one of those turns, having passed the comparison before."""
+        is_new = np.array([(site, not outcome) in wanted for site, outcome in self.turns.values()], dtype=bool)
+        departs = self._departures(table)
+        departs[1:] &= ~departs[:-1]
+        return np.asarray(departs[is_new].sum(axis=0), dtype=float)
 
 
 def _plain(number: Any) -> float:
@@ -90,8 +112,8 @@ def _comparison(test: Callable[..., Any]) -> Any:
     def method(self: "Watched", other: Any) -> Any:
         if not isinstance(other, Real | np.bool_):
             return NotImplemented
-        if self.asker():
-            self.path.branch(test, self, other)
+        if site := self.asker():
+            self.path.branch(site, test, self, other)
         return test(self.value, _plain(other))
 
     return method
@@ -101,12 +123,10 @@ def _conversion(convert: Callable[..., Any], function: Callable[..., Any]) -> An
     """Its result is plain and cannot be followed, so it counts as compared with each number in the caller's code."""
 
     def method(self: "Watched", *digits: Any) -> Any:
-        if code := self.asker():
+        if site := self.asker():
             result = _arithmetic(partial(function, decimals=digits[0]) if digits else function)(self)
-            for constant in code.co_consts:
-                if type(constant) in (int, float):
-                    self.path.branch(operator.lt, result, constant)
-                    self.path.branch(operator.gt, result, constant)
+            for constant, test in product(site.constants, (operator.lt, operator.gt)):
+                self.path.branch((site, constant, test), test, result, constant)
         return convert(self.value, *digits)
 
     return method
@@ -116,8 +136,8 @@ def _lookup(convert: Callable[..., Any]) -> Any:
     """In a table, where every value is a branch of its own."""
 
     def method(self: "Watched") -> Any:
-        if self.asker():
-            self.path.branch(operator.eq, self, self.value)
+        if site := self.asker():
+            self.path.branch(site, operator.eq, self, self.value)
         return convert(self.value)
 
     return method
@@ -135,16 +155,19 @@ class Watched:
         """For a builder that checks its data with isinstance."""
         return float
 
-    def asker(self) -> CodeType | None:
-        """The code that uses an operator, if that is the builder's while its path is being followed."""
+    def asker(self) -> Site | None:
+        """Where an operator is used, if that is in the builder while its path is being followed."""
         frame: Any = sys._getframe(2)
         while frame.f_back and _package(frame) in GO_BETWEENS:
             frame = frame.f_back
-        return frame.f_code if self.path.is_open and _package(frame) not in HOSTS else None
+        if not self.path.is_open or _package(frame) in HOSTS:
+            return None
+        constants = tuple(own for own in frame.f_code.co_consts if type(own) in (int, float))
+        return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, constants)
 
     def __bool__(self) -> bool:
-        if self.asker():
-            self.path.branch(operator.ne, self, 0)
+        if site := self.asker():
+            self.path.branch(site, operator.ne, self, 0)
         return self.value != 0
 
     def __format__(self, specification: str) -> str:

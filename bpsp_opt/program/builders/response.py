@@ -6,6 +6,7 @@ scenario is built. A *probe* is a point that need not occur, so a builder that f
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, Ints, Mask
 from bpsp_opt.errors import DataError, ModelError
 from bpsp_opt.program.builders.affine import NOISE, Affine, fitted
+from bpsp_opt.program.builders.branches import Branches
 from bpsp_opt.program.builders.layout import Layout
-from bpsp_opt.program.builders.paths import Path
 from bpsp_opt.program.entries import Entries
 from bpsp_opt.program.instance import resized
 from bpsp_opt.program.samples import Sample
@@ -55,7 +56,7 @@ class Response:
         microseconds: float,
         needs_law: bool,
     ) -> None:
-        self._layout, self._build, self._run, self._each = layout, build, run, microseconds
+        self._layout, self._build, self._each = layout, build, microseconds
         table = Sample(table).distinct[0].features
         self._centre = centre = table[:, np.argmin(_remoteness(table))]
         self.reference = build(centre, False)
@@ -66,15 +67,15 @@ class Response:
         self._box: Box = table.min(axis=1), table.max(axis=1)
         self._built_share = 0.0  # of the last sample
         self._is_whole_valued = (table == np.rint(table)).all(axis=1)
-        self._paths: list[tuple[Path, bool]] = []  # each with whether the law holds on it
 
         self._checks = checks = int(np.clip(CHECKING_SECONDS * 1e6 / microseconds, FEWEST_CHECKS, MOST_CHECKS))
+        self._branches = Branches(run, checks)
         builds_all = is_whole and table.shape[1] <= max(ALL_SECONDS * 1e6 / microseconds, 4 * checks)
         if needs_law or not builds_all:
             self._find_law(centre, table, builds_all, table.shape[1] if is_whole and not needs_law else np.inf)
         if self._law is not None:  # a branch must show its numbers before `varying` is settled
             points = table if is_whole else np.hstack([table, self._scattered()])
-            self._on_lawful_paths(self._law, points, np.arange(points.shape[1]))
+            self._branches.lawful(points, np.ones(points.shape[1], dtype=bool), partial(self._holds_at, self._law))
         elif not needs_law:
             farthest = np.argsort(-_remoteness(table))[:checks]  # where a change of structure is likeliest
             for point in _watched(table if is_whole else table[:, farthest]):
@@ -165,27 +166,12 @@ class Response:
         points = np.random.default_rng(0).uniform(low, high, (len(low), min(SCATTERED, SCATTERED_VALUES // len(low))))
         return np.where(self._is_whole_valued[:, None], np.rint(points), points)
 
-    def _on_lawful_paths(self, law: Affine, table: Floats, left: Ints) -> Mask:
-        """Which of the points `left` take branches on which the law holds. The first on a new path is built."""
-        is_lawful, known = np.zeros(table.shape[1], dtype=bool), 0
-        while left.size and known < self._checks:
-            if known == len(self._paths):
-                point = table[:, left[0]]
-                holds = self._holds_at(law, point)  # first, so that a builder's cache keeps plain numbers
-                self._paths.append((Path(self._run, point), holds))
-            path, holds = self._paths[known]
-            is_taken = path.is_taken(table if len(left) == table.shape[1] else table[:, left])
-            is_lawful[left[is_taken]], left, known = holds, left[~is_taken], known + 1
-        # Many products that each branch make too many paths to try. Those that were tried then speak for the rest.
-        is_lawful[left] = all(holds for _, holds in self._paths)
-        return is_lawful
-
     def trusted(self, table: Floats) -> Mask:
         """The scenarios whose numbers the law gives."""
         if self._law is not None:
             is_inside: Any = ((table >= self._box[0][:, None]) & (table <= self._box[1][:, None])).all(axis=0)
             is_inside |= is_inside.all() or self._extends(self._law, table)
-            is_inside = self._on_lawful_paths(self._law, table, np.flatnonzero(is_inside))
+            is_inside = self._branches.lawful(table, is_inside, partial(self._holds_at, self._law))
             farthest = np.argmax(np.where(is_inside, _remoteness(table), -1))
             if not is_inside[farthest] or self._holds_at(self._law, table[:, farthest]):
                 return is_inside

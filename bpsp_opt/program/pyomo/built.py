@@ -88,9 +88,9 @@ def _time_axis(argument: Argument, count: int) -> int:
 def _periods_for(argument: Argument, axis: int, timed: list[tuple[Any, int]]) -> list[Any]:
     """The labels of the first variable that has as many periods as an array."""
     for variable, own in timed:
-        if -variable.dim() <= own < variable.dim() and -len(argument.shape) <= axis < len(argument.shape):
-            if len(labels := members(variable, own)) == argument.shape[axis]:
-                return labels
+        has_axes = -variable.dim() <= own < variable.dim() and -len(argument.shape) <= axis < len(argument.shape)
+        if has_axes and len(labels := members(variable, own)) == argument.shape[axis]:
+            return labels
     raise ModelError(
         f"No variable in `time` has as many periods as axis {axis} of {argument.name!r}, whose shape is "
         f"{argument.shape}. Name the right axis, or give the example as a dict by period."
