@@ -8,6 +8,8 @@ import numpy as np
 from bpsp_opt.arrays import Floats, Mask
 from bpsp_opt.program.builders.paths import Path, Turn
 
+STEPS = 5000  # in all the paths. Each is repeated on every sample, so long paths allow fewer
+
 
 class Branches:
     """Up to `most` paths are tried, and as many again that take a turn in the code which no other has taken."""
@@ -18,10 +20,15 @@ class Branches:
         self._holds: list[bool] = []
         self._turns: set[Turn] = set()
 
+    @property
+    def _has_enough(self) -> bool:
+        """Of paths that take no new turn."""
+        return len(self._paths) >= self._most or sum(map(len, self._paths)) > STEPS
+
     def lawful(self, table: Floats, chosen: Mask, holds_at: Callable[[Floats], bool]) -> Mask:
         """Which of the chosen points lie on paths where the law holds. The first on a new path is checked."""
         # Many products that each branch make too many paths to try. Those that were tried then speak for the rest.
-        if len(self._paths) >= self._most and all(self._holds) and self._next(table, chosen) is None:
+        if self._has_enough and all(self._holds) and self._next(table, chosen) is None:
             return chosen
         is_lawful, is_left, known = np.zeros_like(chosen), chosen.copy(), 0
         while is_left.any():
@@ -44,7 +51,7 @@ class Branches:
                 novelty += path.count_turns(table, untried)
                 sought |= untried
         place = int(np.argmax(np.where(is_left, novelty, -1)))
-        return place if novelty[place] or len(self._paths) < self._most else None
+        return place if novelty[place] or not self._has_enough else None
 
     def _try(self, point: Floats, holds_at: Callable[[Floats], bool]) -> None:
         holds = holds_at(point)  # first, so that a builder's cache keeps plain numbers

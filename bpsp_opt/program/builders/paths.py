@@ -54,6 +54,9 @@ class Path:
                 needed.update(arg for arg in self._steps[place][1] if isinstance(arg, int))
         self._steps = {place: step for place, step in self._steps.items() if place in needed}
 
+    def __len__(self) -> int:
+        return len(self._steps)
+
     def step(self, function: Callable[..., Any], *args: Any) -> int:
         """The place of its value."""
         if len(self._steps) >= MOST_STEPS:
