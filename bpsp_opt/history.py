@@ -188,7 +188,10 @@ def tidy_history(table: Any, date: Any = None, series: Any = None, value: Any = 
 
     Examples
     --------
-    >>> sales = bp.tidy_history(rows, date="day", series=["store", "item"], value="units")
+    >>> days = ["2026-03-02", "2026-03-02", "2026-03-03", "2026-03-04"]
+    >>> rows = pd.DataFrame({"day": days, "item": ["tea", "tea", "milk", "tea"], "units": [2, 1, 6, 4]})
+    >>> bp.tidy_history(rows, date="day", series="item", value="units").to_dict("list")
+    {'milk': [0.0, 6.0, 0.0], 'tea': [3.0, 0.0, 4.0]}
     """
     if series is None and value is None:
         return History(table if date is None else long_tables.with_index(table, date)).table

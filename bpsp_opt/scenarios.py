@@ -272,9 +272,10 @@ class Scenarios:
         Examples
         --------
         >>> bp.Scenarios({"demand": [4, 8]}).to_frame()
-           demand  weight
-        0     4.0     0.5
-        1     8.0     0.5
+                  demand  weight
+        scenario
+        0            4.0     0.5
+        1            8.0     0.5
         """
         names = [entry for n in self for entry in entry_names(n, self[n].shape[1:], self.labels[n])]
         table = np.column_stack([*(self[name].reshape(len(self), -1) for name in self), self.weights])

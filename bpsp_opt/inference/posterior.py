@@ -284,7 +284,11 @@ class Posterior(Portable, Reported):
 
         Examples
         --------
-        >>> arviz.loo(bp.fit(model).refine().to_arviz())  # doctest: +SKIP
+        >>> model = bp.Model()
+        >>> model.observe("sales", bp.Poisson(model.latent("rate", bp.Gamma(2, 1))), [3, 5, 4, 6])
+        >>> exported = bp.fit(model).refine().to_arviz()
+        >>> round(float(exported.posterior["rate"].mean()), 1)
+        4.0
         """
         if not self.model.latents:
             raise ModelError("The model has no latents, so there are no draws to export.")

@@ -50,10 +50,16 @@ class Problem(Portable):
     risk
         A risk measure to take the place of the mean: `CVaR`, `Entropic` or `Robust`.
     time
-        For a plan over several periods: the Pyomo `Set` of periods or, for CVXPY, the variables and parameters whose
-        first axis is time. Each period's `decide` variables then know only the earlier periods' outcomes, and its
-        recourse knows that period's too. The program must be linear, with or without integers, and have no `risk`
-        and no chance constraint. It may have up to 1,000 periods.
+        Makes this a plan over several periods, in which no period knows the future. Give an ordered Pyomo `Set` of
+        periods. Or, in either language, list the variables and uncertain values whose first axis is time, with
+        `(component, axis)` for any other axis.
+
+        A `decide` entry of a period is chosen knowing the outcomes before that period, and a `recourse` entry knows
+        that period's too. A `decide` variable without time is fixed now, and a `recourse` one at the end. What carries
+        over, such as stock, is found from the constraints. `solve` then returns a `PolicyResult`.
+
+        The program must be linear, with or without integers, and have at most 1,000 periods. It cannot have a `risk`
+        or a `Chance`, but it may ask for a fill rate with `OnAverage`.
 
     Examples
     --------

@@ -28,7 +28,7 @@ class Entropic(Risk):
     >>> problem = bp.Problem(program, [order], {"demand": demand}, risk=bp.Entropic(0.1))
     >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
     >>> round(bp.solve(problem, scenarios).decision["order"], 1)
-    0
+    9.3
     """
 
     gamma: float

@@ -32,7 +32,7 @@ class Robust(Risk):
     >>> problem = bp.Problem(program, [order], {"demand": demand}, risk=bp.Robust(0.01))
     >>> scenarios = bp.Scenarios({"demand": [2, 4, 6, 8, 10]})
     >>> round(bp.solve(problem, scenarios).decision["order"], 1)
-    0
+    10.0
     """
 
     radius: float

@@ -54,7 +54,7 @@ class LCVB:
     >>> program = cp.Problem(cp.Minimize(cp.pos(order - demand) + 4 * cp.pos(demand - order)))
     >>> problem = bp.Problem(program, [order], {"demand": demand})
     >>> round(bp.solve(problem, bp.fit(model), bp.LCVB(offset=10)).decision["order"], 1)
-    0
+    112.0
     """
 
     offset: float | None = None
@@ -86,7 +86,7 @@ class RSVB:
     >>> program = cp.Problem(cp.Minimize(cp.pos(order - demand) + 4 * cp.pos(demand - order)))
     >>> problem = bp.Problem(program, [order], {"demand": demand})
     >>> round(bp.solve(problem, bp.fit(model), bp.RSVB(0.02)).decision["order"], 1)
-    0
+    112.4
     """
 
     gamma: float
