@@ -18,7 +18,7 @@ plugins:
             merge_init_into_class: true
             show_bases: false
             show_root_heading: true
-            show_root_full_path: false
+            show_labels: false
             show_source: false
 nav:
   - Home: index.md

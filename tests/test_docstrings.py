@@ -32,6 +32,8 @@ INTERNAL = {
 }
 # Only these have methods for users to call. Those of a distribution, a risk measure or a part are the library's hooks.
 WITH_METHODS = ("Evaluation", "Model", "Posterior", "Problem", "Result", "Scenarios")
+# These examples need a package that the test extra leaves out.
+NEEDS = {"Posterior.to_arviz": "arviz", "from_scenario_creator": "mpisppy"}
 
 
 def exported():
@@ -87,8 +89,8 @@ class SameFigures(doctest.OutputChecker):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_docstrings_example_prints_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "to_arviz" in name:
-        pytest.importorskip("arviz")
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
     scope = {"bp": bp, "cp": cp, "np": np, "pd": pd, "pyo": pyo}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, scope, name, None, None)
     failed, attempted = doctest.DocTestRunner(SameFigures(), verbose=False, optionflags=doctest.ELLIPSIS).run(example)

@@ -60,12 +60,13 @@ def solve(
         Without a time limit, the same seed gives the same result.
     algorithm
         Forces "averaged", "separable", "benders", "relaxed_recourse" or "extensive", and is an error if that one does
-        not apply. By default the planner chooses.
+        not apply. With `time` the choices are "sddp", "extensive" for given scenarios, and "rollout" for a
+        `replenishment`. By default the planner chooses.
 
     Returns
     -------
     Result
-        The decision, its value and status, and how it was reached.
+        The decision, its value and status, and how it was reached. For a problem with `time` it is a `PolicyResult`.
 
     Raises
     ------

@@ -50,7 +50,7 @@ def from_scenario_creator(
     Examples
     --------
     >>> import pyomo.environ as pyo
-    >>> from mpisppy.utils.sputils import attach_root_node  # doctest: +SKIP
+    >>> from mpisppy.utils.sputils import attach_root_node
     >>> def creator(name):
     ...     m = pyo.ConcreteModel()
     ...     m.order, m.short = pyo.Var(bounds=(0, None)), pyo.Var(bounds=(0, None))
@@ -58,7 +58,7 @@ def from_scenario_creator(
     ...     m.cost = pyo.Objective(expr=m.order + 4 * m.short)
     ...     attach_root_node(m, m.order, [m.order])
     ...     return m
-    >>> bp.solve(*bp.from_scenario_creator(creator, ["low", "high"])).decision  # doctest: +SKIP
+    >>> bp.solve(*bp.from_scenario_creator(creator, ["low", "high"])).decision
     {'order': 8.0}
     """
     if not callable(creator):

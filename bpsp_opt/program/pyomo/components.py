@@ -115,7 +115,8 @@ def parameters(model: Any, uncertain: dict[str, Any]) -> tuple[list[ByLabel], li
         if whole and not target.mutable:
             raise ModelError(
                 f"The Param {target.name!r} is not mutable, so Pyomo has already put its numbers into the "
-                "expressions. Declare it with mutable=True."
+                "expressions. Declare it with mutable=True, or give the function that builds the model to "
+                "bp.Problem.from_builder."
             )
         own = list(entries(target))
         kinds = {getattr(entry, "ctype", None) for entry in own}

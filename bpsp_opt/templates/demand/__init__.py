@@ -1,6 +1,6 @@
 """`demand_model`, and the parts that it is built from. Pass any of them in its `parts`, with other priors."""
 
-from bpsp_opt.templates.demand.components import components
+from bpsp_opt.templates.demand.breakdown import components
 from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 from bpsp_opt.templates.demand.effects import (
     Effect,

@@ -12,7 +12,7 @@ from bpsp_opt.model.distributions.gammas import Gamma
 from bpsp_opt.model.distributions.mixtures import ZeroInflated
 from bpsp_opt.model.model import Model
 from bpsp_opt.templates.demand import shared_drift, together
-from bpsp_opt.templates.demand.components import Split
+from bpsp_opt.templates.demand.breakdown import Split
 from bpsp_opt.templates.demand.filtering import dispersion
 from bpsp_opt.templates.demand.learning import Learnt
 from bpsp_opt.templates.demand.outcomes import Selling, Sold

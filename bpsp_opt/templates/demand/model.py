@@ -6,7 +6,7 @@ from typing import Any
 from bpsp_opt.errors import ModelError, whole_number
 from bpsp_opt.model.model import Model
 from bpsp_opt.templates.demand import effects
-from bpsp_opt.templates.demand.components import DemandModel
+from bpsp_opt.templates.demand.breakdown import DemandModel
 from bpsp_opt.templates.demand.dynamics import Level, Lulls, Noise
 from bpsp_opt.templates.demand.effects import Effect
 from bpsp_opt.templates.demand.forecast import Forecast
