@@ -244,7 +244,7 @@ def test_mistakes():
     m.cost = pyo.Objective(expr=m.d * m.x + m.y + m.unset)
     for arguments, words in [
         ((m, [m.x], {"d": m.d}), "'y' are in neither"),
-        ((m, [m.x], {"d": m.frozen}, "rest"), "'frozen' is not mutable"),
+        ((m, [m.x], {"d": m.frozen}, "rest"), "'frozen' is not mutable.*from_builder"),
         ((m, [m.x], {"d": m.y}, "rest"), "must be a Pyomo Param"),
         ((m, [m.x, m.y], {"d": m.d}, [m.y]), "in both"),
         ((m, [m.d], {"d": m.d}, "rest"), "not a Pyomo Var"),
