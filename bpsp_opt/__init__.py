@@ -1,4 +1,14 @@
-"""From a short history and a Pyomo or CVXPY model to a Bayesian decision."""
+"""From a short history and a Pyomo or CVXPY model to a Bayesian decision.
+
+Every job has three steps, and `help` describes each call.
+
+1. Make a model of what is uncertain with `demand_model`, `arrival_model` or `Model`, and `fit` it.
+2. Make a problem with `replenishment`, `Problem` or `Problem.from_builder`.
+3. Call `solve(problem, posterior)`. Then `evaluate`, `compare` and `backtest` say how good the decision is.
+
+The examples assume `import bpsp_opt as bp`, with `np`, `pd`, `cp` and `pyo` for NumPy, pandas, CVXPY and
+`pyomo.environ`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
