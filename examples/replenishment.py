@@ -13,6 +13,8 @@ import pandas as pd
 
 import bpsp_opt as bp
 
+NUMERIC = ["units", "on_hand", "holding", "shortage", "lead_time", "pack", "minimum", "price", "order_cost", "shelf_life"]
+
 
 def simulated():
     print("No files given: these sales are simulated.")
@@ -24,18 +26,25 @@ def simulated():
     return sales, items.assign(lead_time=np.arange(40) % 3, pack=6, on_hand=np.ceil(10 * rates))
 
 
-def read(path, needed):
-    """An item such as 007 or NA is a label, so only an empty cell is missing."""
+def read(path, needed, decimal):
+    """An item such as 007 or NA is a label, so every cell is read as text."""
     options = {"sep": None, "engine": "python", "encoding": "utf-8-sig", "skipinitialspace": True}
     table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values="", **options)
     table = table.rename(columns=lambda name: name.strip().lower().replace(" ", "_"))
-    table = table.map(str.strip, na_action="ignore").dropna(how="all")
+    table = table.map(lambda cell: " ".join(cell.split()), na_action="ignore").dropna(how="all")
     if missing := [name for name in needed if name not in table]:
         sys.exit(f"{path} has no column {missing[0]!r}. Its first line must name them, and it has {list(table)}.")
-    for name in table.columns.drop("item"):
-        numbers = pd.to_numeric(table[name], errors="coerce")
-        table[name] = numbers if numbers.count() == table[name].count() else table[name]
-    return table
+    return table.assign(**{name: numbers(table[name].dropna(), decimal) for name in NUMERIC if name in table})
+
+
+def numbers(cells, decimal):
+    """What is no number is left as it is, for bpsp_opt to point out."""
+    marked = cells[cells.str.contains("[.,]")]
+    if decimal is None and len(marked) and marked.str.fullmatch(r".*,.*|[1-9]\d{0,2}\.\d{3}").all():
+        sys.exit(f"{marked.iloc[0]} in {cells.name!r} can be read in two ways. Pass --decimal . or --decimal ,")
+    plain = cells.str.replace({",": "[. ]", ".": "[, ]", None: " "}[decimal], "", regex=True)
+    found = pd.to_numeric(plain.str.replace(decimal or ".", "."), errors="coerce")
+    return found if found.notna().all() else cells
 
 
 def whole_weeks(history):
@@ -61,12 +70,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", help="the sales and the items, as CSV files in UTF-8")
     parser.add_argument("--budget", type=float, help="the most to spend in a week")
+    parser.add_argument("--decimal", choices=".,", help="the files' decimal mark; the other one marks thousands")
     parser.add_argument("--out", default="orders.csv")
     arguments = parser.parse_args()
     if len(arguments.files) not in (0, 2):
         parser.error("give two files: the sales, and then the items")
     try:
-        tables = list(map(read, arguments.files, (["date", "item", "units"], ["item"]))) or simulated()
+        columns = ["date", "item", "units"], ["item"]
+        tables = [read(*each, arguments.decimal) for each in zip(arguments.files, columns)] or simulated()
         result = orders_for(*tables, arguments.budget)
         orders = result.decision["order"].rename(index=as_text)
         orders.to_csv(arguments.out, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")

@@ -9,7 +9,7 @@ import pytest
 
 import bpsp_opt as bp
 
-FOLDER = Path(os.environ.get("BPSP_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+FOLDER = Path(os.environ.get("BPSP_DATA", "data"))
 
 
 def path(name):

@@ -83,8 +83,8 @@ def test_labels_reach_the_file_of_orders_as_text(tmp_path):
     sales = pd.DataFrame(10, weeks.rename("Date"), pd.Index(labels, name="Item")).stack().rename("Units")
     sales[::-1].to_csv(tmp_path / "sales.csv", sep=";", encoding="utf-8-sig")
     items = pd.DataFrame({"item": labels, "holding": 1, "shortage": 9, "pack": 50, "On hand": [0, 99, 0, 0]})
-    items.to_csv(tmp_path / "items.csv", index=False)
-    run(ROOT / "examples" / "replenishment.py", "sales.csv", "items.csv", folder=tmp_path)
+    items.assign(holding=0.5).to_csv(tmp_path / "items.csv", index=False, sep=";", decimal=",")
+    run(ROOT / "examples" / "replenishment.py", "sales.csv", "items.csv", "--decimal", ",", folder=tmp_path)
     lines = (tmp_path / "orders.csv").read_text("utf-8-sig").splitlines()
     assert lines == ['"item","order"', '"007",50.0', '"NA",0.0', '"\'=1+1",50.0', '"thé, vert",50.0']
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(os.environ.get("BPSP_DATA", Path(__file__).resolve().parents[3] / "shared" / "data")) / "posteriors"
+FOLDER = Path(os.environ.get("BPSP_DATA", "data")) / "posteriors"
 FILES = {
     "autoregression": "arK-arK",
     "arma": "arma-arma11",

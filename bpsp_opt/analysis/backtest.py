@@ -90,7 +90,9 @@ def backtest(
         The periods that one decision covers. With `time` the problem says so itself.
     model
         Turns a past into a `Model`, a `Posterior` or `Scenarios`, so any forecaster can be judged. By default it is
-        `demand_model`, with these `features`, `stockouts`, `prices` and `attributes`.
+        `demand_model`.
+    features, stockouts, prices, attributes
+        For that default model, over the whole history.
     baselines
         Plain forecasts to solve the same program on: "point forecast", "raw history" and "smoothing"; or a dict of
         functions from (past, horizon, season) to paths x periods x series. By default all three are used. With `time`

@@ -38,7 +38,8 @@ class PolicyResult(Result):
 
     @property
     def _bound_title(self) -> str:  # type: ignore[override]
-        return "Bound on a Markov chain of them" if self.algorithm == "sddp" else Result._bound_title
+        titles = {"sddp": "Bound on a Markov chain of them", "rollout": "Bound, were demand certain"}
+        return titles.get(self.algorithm, Result._bound_title)
 
     def simulate(
         self, source: Source | None = None, n_scenarios: int | None = None, seed: int = 0
