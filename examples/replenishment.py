@@ -13,7 +13,18 @@ import pandas as pd
 
 import bpsp_opt as bp
 
-NUMERIC = ["units", "on_hand", "holding", "shortage", "lead_time", "pack", "minimum", "price", "order_cost", "shelf_life"]
+NUMERIC = [
+    "units",
+    "on_hand",
+    "holding",
+    "shortage",
+    "lead_time",
+    "pack",
+    "minimum",
+    "price",
+    "order_cost",
+    "shelf_life",
+]
 
 
 def simulated():

@@ -9,9 +9,13 @@ os.environ.setdefault("MPLBACKEND", "agg")
 
 def pytest_addoption(parser):
     parser.addoption("--seed-offset", type=int, default=0, help="add this to every seed that the library is given")
+    parser.addoption("--slow", action="store_true", help="also run the larger sizes and further seeds")
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     if config.getoption("seed_offset"):  # another process would not see the offset
         items[:] = [item for item in items if not any(word in item.name for word in ("executor", "process", "dask"))]
 

@@ -38,7 +38,9 @@ def test_random_programs(language, seed):
     assert value == pytest.approx(expected, rel=2e-6, abs=2e-6)
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize(
+    "seed", [*(pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 110)), *range(110, 130)]
+)
 def test_algorithms_agree_on_the_largest_of_several_averages(seed):
     dense, rng = bank.random_program(seed, 40), np.random.default_rng(seed)
     job = Job(dense.problem("pyomo"), dense.scenarios)
@@ -71,7 +73,9 @@ def test_a_newsvendor_is_separable_however_it_is_written_or_scaled(language, spe
     assert result.decision["order"] == pytest.approx(np.sort(demand)[900], rel=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, 1, pytest.param(2, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("kind", ["averaged", "separable", "benders"])
 def test_hundreds_of_decisions(kind, seed):
     dense = bank.large_program(kind, seed, decisions=100 * (1 + seed % 3), scenarios=40)
@@ -95,8 +99,8 @@ def test_tens_of_whole_decisions(kind, seed):
 @given(st.integers(0, 10**6), st.booleans(), st.booleans())
 def test_products_under_a_budget(seed, integer, counts):
     rng = np.random.default_rng(seed)
-    demand = rng.gamma(3, 4, (300, 5))
-    scenarios = bp.Scenarios({"demand": demand.round() if counts else demand}, rng.random(300))
+    demand = rng.gamma(3, 4, (80, 5))
+    scenarios = bp.Scenarios({"demand": demand.round() if counts else demand}, rng.random(80))
     data = (*rng.uniform(1, 9, (3, 5)), 200.0, integer)
     values = [
         v

@@ -22,7 +22,7 @@ def test_small_linear_and_integer_programs(language, seed):
         assert (value and value / objective) == (expected and pytest.approx(expected, rel=2e-6, abs=2e-6)), name
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["averaged", "separable", "benders"])
 def test_hundreds_of_decisions(kind, seed):
     dense = bank.large_program(kind, seed, decisions=200, scenarios=40)

@@ -17,7 +17,7 @@ def true_gap(order, x):
     return -np.diff(cases.normal_newsvendor_risk(orders, mean, np.hypot(sd, 8), 1, 9)).item()
 
 
-@pytest.mark.parametrize(("x", "seeds"), [(34, range(100)), (24, range(100, 200))])
+@pytest.mark.parametrize(("x", "seeds"), [pytest.param(34, range(100), marks=pytest.mark.slow), (24, range(100, 200))])
 def test_the_bayes_bound_covers_and_is_tight(x, seeds):
     """The true gaps are about 20% and 1% of the value."""
     problem, posterior, ratios = newsvendor("pyomo", 1, 9), bp.fit(cases.regression_demand(x), "meanfield"), []

@@ -120,6 +120,7 @@ def test_draws_from_elsewhere_are_aligned_and_checked():
             bp.Posterior.from_draws(model, draws)
 
 
+@pytest.mark.slow
 def test_no_latent_is_left_behind_among_forty_thousand():
     rng, products = np.random.default_rng(0), 20_000
     level, lift = rng.normal(2.5, 0.8, products), rng.normal(0.4, 0.15, products)

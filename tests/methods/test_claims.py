@@ -15,7 +15,10 @@ from tests.methods.test_risk import all_covered
 
 @pytest.mark.parametrize(
     ("rows", "dist", "exact"),
-    [(200, bp.Normal(100, 20), stats.norm(100, 20)), (1000, bp.Gamma(2, 0.1), stats.gamma(2, scale=10))],
+    [
+        (200, bp.Normal(100, 20), stats.norm(100, 20)),
+        pytest.param(1000, bp.Gamma(2, 0.1), stats.gamma(2, scale=10), marks=pytest.mark.slow),
+    ],
 )
 def test_a_joint_level_on_many_rows(rows, dist, exact):
     result = bp.solve(all_covered("cvxpy", np.ones(rows), 0.95), cases.known(dist, rows))

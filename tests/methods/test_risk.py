@@ -19,6 +19,7 @@ def test_cvar_of_outcomes_under_the_posterior(language):
     assert (result.decision["order"], result.value) == pytest.approx((120.504, 41.039), rel=0.005)
 
 
+@pytest.mark.slow
 def test_cvar_of_latents_under_the_posterior():
     """The far tail of the latents leaves one run an error of about 0.35%, so eight are averaged."""
     problems = [newsvendor(language, 1, 9, risk=bp.CVaR(0.9, over="latents")) for language in ("pyomo", "cvxpy")]
@@ -28,7 +29,14 @@ def test_cvar_of_latents_under_the_posterior():
     assert np.mean((values - 28.282) ** 2) < 4 * np.mean(errors**2)
 
 
-@pytest.mark.parametrize(("x", "gamma", "order"), [(34, 0.02, 160.159), (34, 0.05, 189.920), (24, 0.05, 112.540)])
+@pytest.mark.parametrize(
+    ("x", "gamma", "order"),
+    [
+        pytest.param(34, 0.02, 160.159, marks=pytest.mark.slow),
+        (34, 0.05, 189.920),
+        pytest.param(24, 0.05, 112.540, marks=pytest.mark.slow),
+    ],
+)
 def test_rsvb_finds_the_far_maximum(x, gamma, order):
     """One run has an error of about 0.1%, so six are averaged."""
     posterior = bp.fit(cases.regression_demand(x), "meanfield")

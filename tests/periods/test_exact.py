@@ -28,7 +28,13 @@ def test_the_dynamic_programs_give_the_known_optima(name, cost, first):
 
 @pytest.mark.parametrize(
     ("name", "language"),
-    [("capacity", "pyomo"), ("set-ups", "pyomo"), ("learning", "cvxpy"), ("lead 1", "cvxpy"), ("lead 3", "pyomo")],
+    [
+        ("capacity", "pyomo"),
+        ("set-ups", "pyomo"),
+        ("learning", "cvxpy"),
+        ("lead 1", "cvxpy"),
+        pytest.param("lead 3", "pyomo", marks=pytest.mark.slow),
+    ],
 )
 def test_a_policy_is_near_the_optimum_and_never_better(name, language):
     case = (CASES | SHORTER)[name]
