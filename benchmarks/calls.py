@@ -58,6 +58,31 @@ class Case:
         parts, _, most = self.with_row(lambda x, _, most: x <= most)
         return bp.sweep(bp.Problem(**parts), self.exact, most, [20, 50, 100])
 
+    def marginal_value(self):
+        parts, _, most = self.with_row(lambda x, _, most: x <= most)
+        most.value = 50
+        return bp.solve(bp.Problem(**parts), self.exact).marginal_value(most)
+
+    def built(self):
+        """The program as a function of plain numbers."""
+        t = self.table
+
+        def in_cvxpy(demand):
+            x = cp.Variable(len(demand), name="x", nonneg=True)
+            cost = t["over"] @ cp.pos(x - demand) + t["short"] @ cp.pos(demand - x)
+            return cp.Problem(cp.Minimize(cost), [t["price"] @ x <= t["budget"]])
+
+        def in_pyomo(demand):
+            m, products = pyo.ConcreteModel(), range(len(demand))
+            m.x, m.left, m.short = (pyo.Var(products, bounds=(0, None)) for _ in range(3))
+            m.balance = pyo.Constraint(products, rule=lambda m, p: m.left[p] - m.short[p] == m.x[p] - demand[p])
+            m.budget = pyo.Constraint(expr=sum(t["price"][p] * m.x[p] for p in products) <= t["budget"])
+            m.cost = pyo.Objective(expr=sum(t["over"][p] * m.left[p] + t["short"][p] * m.short[p] for p in products))
+            return m
+
+        build, example = in_cvxpy if self.language == "cvxpy" else in_pyomo, t["sales"].mean(axis=0)
+        return bp.solve(bp.Problem.from_builder(build, ["x"], {"demand": example}, "rest"), self.exact)
+
     def plug_in(self, method):
         parts = getattr(inventory, self.language)(self.table)
         program = parts.pop("program")
@@ -113,6 +138,9 @@ DECIDING = {
     "`solve` with `Chance`": lambda c: c.relaxed(lambda row: bp.Chance(row, 0.6)),
     "`solve` with `OnAverage`": lambda c: c.relaxed(bp.OnAverage),
     "`load`": lambda c: c.result.load(0),
+    "`explain`": lambda c: c.result.explain(),
+    "`solve` and `marginal_value`": lambda c: c.marginal_value(),
+    "`from_builder` and `solve`": lambda c: c.built(),
     "`evaluate`": lambda c: bp.evaluate(c.problem(), c.result, c.exact),
     "`compare`": lambda c: bp.compare(c.problem(), c.fresh()),
     "`value_of_information`": lambda c: bp.value_of_information(c.problem(), c.exact),

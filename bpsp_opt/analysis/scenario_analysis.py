@@ -1,6 +1,7 @@
 """Decisions side by side, and sweeps; all on common scenarios."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, partial
 from typing import Any
@@ -179,7 +180,8 @@ def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[flo
     problem, source
         As for `solve`.
     parameter
-        A scalar Param or Parameter; or a `Chance` in the problem's `relax`, whose level is then varied.
+        A scalar Param or Parameter; the name of a builder's certain argument; or a `Chance` in the problem's `relax`,
+        whose level is then varied.
     values
         The values that it takes.
     **options
@@ -201,42 +203,55 @@ def sweep(problem: Problem, source: Source, parameter: Any, values: Iterable[flo
     """
     check_arguments(problem, source)
     check_type("`values`", values, Iterable, "a list of numbers")
-    is_level = isinstance(parameter, Chance)
-    if is_level and not any(parameter is item for item in problem.relax):
-        raise ModelError("The Chance to sweep must be the very object that is in the problem's `relax`.")
-    kind = getattr(parameter, "ctype", type(parameter))
-    is_param = getattr(kind, "__name__", None) in ("Param", "Parameter")
-    if not is_level and not (language_of(parameter) == problem.language and is_param and hasattr(parameter, "value")):
-        raise ModelError("sweep takes one mutable Param (or one entry of it), a cvxpy.Parameter, or a bp.Chance.")
-    if not is_level and problem.language == "pyomo" and not parameter.parent_component().mutable:
-        raise ModelError(
-            f"The Param {parameter.name!r} is not mutable, so a sweep would change nothing. Declare mutable=True."
-        )
-    rows, before = {}, None if is_level else parameter.value
-    values = list(values)
-    try:
-        with clock.limit(options.pop("time_limit", None)):
-            for done, value in enumerate(values):
-                varied = copy(problem)
-                if is_level:
-                    changed = Chance(parameter.constraint, value, parameter.joint)
-                    varied.relax = [changed if item is parameter else item for item in problem.relax]
-                else:
-                    _set(parameter, value)
-                with clock.portion(len(values) - done):
-                    rows[value] = _frontier_row(varied, source, options)
-    finally:
-        if not is_level:
-            parameter.value = before
-    name = "level" if is_level else parameter.name() if callable(parameter.name) else parameter.name
+    rows, values = {}, list(values)
+    with _varying(problem, parameter) as (name, varied), clock.limit(options.pop("time_limit", None)):
+        for done, value in enumerate(values):
+            with clock.portion(len(values) - done):
+                rows[value] = _frontier_row(varied(value), source, options)
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=name))
 
 
-def _set(parameter: Any, value: float) -> None:
+@contextmanager
+def _varying(problem: Problem, parameter: Any) -> Iterator[tuple[str, Callable[[float], Problem]]]:
+    """The name of what is swept, and a function from its value to the problem."""
+    if isinstance(parameter, Chance):
+        if not any(parameter is item for item in problem.relax):
+            raise ModelError("The Chance to sweep must be the very object that is in the problem's `relax`.")
+        yield "level", partial(_at_level, problem, parameter)
+    elif hasattr(problem, "with_argument"):
+        yield parameter, partial(problem.with_argument, parameter)
+    else:
+        _check_parameter(problem, parameter)
+        before = parameter.value
+        try:
+            yield parameter.name() if callable(parameter.name) else parameter.name, partial(_set, problem, parameter)
+        finally:
+            parameter.value = before
+
+
+def _check_parameter(problem: Problem, parameter: Any) -> None:
+    kind = getattr(parameter, "ctype", type(parameter))
+    is_param = getattr(kind, "__name__", None) in ("Param", "Parameter")
+    if not (language_of(parameter) == problem.language and is_param and hasattr(parameter, "value")):
+        raise ModelError("sweep takes one mutable Param (or one entry of it), a cvxpy.Parameter, or a bp.Chance.")
+    if problem.language == "pyomo" and not parameter.parent_component().mutable:
+        raise ModelError(
+            f"The Param {parameter.name!r} is not mutable, so a sweep would change nothing. Declare mutable=True."
+        )
+
+
+def _at_level(problem: Problem, chance: Chance, level: float) -> Problem:
+    varied, changed = copy(problem), Chance(chance.constraint, level, chance.joint)
+    varied.relax = [changed if item is chance else item for item in problem.relax]
+    return varied
+
+
+def _set(problem: Problem, parameter: Any, value: float) -> Problem:
     try:
         parameter.value = value
     except (ValueError, TypeError) as error:
         raise ModelError(f"The swept parameter cannot take {value!r}: {error}") from None
+    return problem
 
 
 def _frontier_row(problem: Problem, source: Source, options: dict[str, Any]) -> dict[str, Any]:

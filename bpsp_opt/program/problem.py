@@ -143,7 +143,7 @@ class Problem(Portable):
         relax
             As for `Problem`, with each constraint given by its name.
         **options
-            Other arguments of `Problem`, such as `risk`. `time` takes names: that of a Pyomo Set or, for CVXPY,
+            Other arguments of `Problem`, such as `risk`. `time` takes names: that of a Pyomo Set, or
             those of the variables and arguments that have a time axis.
 
         Returns

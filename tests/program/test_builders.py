@@ -204,6 +204,12 @@ def test_a_raised_argument_keeps_its_type():
     assert bp.solve(problem_of(build), bp.Scenarios({"demand": [0.5]})).marginal_value("base") == pytest.approx(1)
 
 
+def test_a_sweep_varies_an_argument():
+    problem = problem_of(lambda demand, base=2: vendor("pyomo")(demand + base))
+    table = bp.sweep(problem, bp.Scenarios({"demand": [1.0]}), "base", [0, 2.5])
+    assert table["value"].to_dict() == pytest.approx({0: 1, 2.5: 3.5}) and table.index.name == "base"
+
+
 def test_many_products_take_a_few_dozen_builds():
     rates = np.random.default_rng(0).uniform(2, 30, 300)
 

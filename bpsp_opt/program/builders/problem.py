@@ -15,7 +15,7 @@ import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.arrays import Floats, quietly
-from bpsp_opt.errors import ModelError, listing
+from bpsp_opt.errors import ModelError, listing, number_between
 from bpsp_opt.program.builders.arguments import Argument
 from bpsp_opt.program.builders.layout import Layout, StructureChange
 from bpsp_opt.program.builders.periods import in_the_data
@@ -197,7 +197,17 @@ class BuiltProblem(Problem):
             )
 
     def variations(self, parameter: Any, step: float) -> Variations:
-        """For a certain argument, which the builder has as a default or through functools.partial."""
+        return Variations([partial(nullcontext, self.with_argument(parameter, self._default(parameter) + step))])
+
+    def with_argument(self, name: str, value: float) -> "BuiltProblem":
+        """The same problem, with another value for a certain argument."""
+        twin, value = copy(self), number_between(name, value, -np.inf, np.inf)
+        is_whole = isinstance(self._default(name), Integral) and value.is_integer()
+        twin.build = partial(self.build, **{name: int(value) if is_whole else value})
+        return twin
+
+    def _default(self, parameter: Any) -> Any:
+        """Of a certain argument, which the builder has as a default or through functools.partial."""
         certain = {
             name: own.default
             for name, own in signature(self.build).parameters.items()
@@ -205,10 +215,7 @@ class BuiltProblem(Problem):
         }
         if not isinstance(parameter, str) or parameter not in certain:
             raise ModelError(
-                "With a builder, marginal_value takes the name of a certain argument whose default is a number. It "
+                "With a builder, give the name of a certain argument whose default is a number. It "
                 f"has {listing(certain) or 'none'}. Give it one, as in build(demand, budget=100)."
             )
-        twin, value = copy(self), float(certain[parameter]) + step
-        is_whole = isinstance(certain[parameter], Integral) and value.is_integer()
-        twin.build = partial(self.build, **{parameter: int(value) if is_whole else value})
-        return Variations([partial(nullcontext, twin)])
+        return certain[parameter]
