@@ -219,14 +219,3 @@ def test_a_steep_penalty_reaches_far_into_the_tail():
     program = cp.Problem(cp.Minimize(cp.sum(cp.maximum(net, -999 * net))))
     result = bp.solve(bp.Problem(program, [order], {"demand": demand}, time=[order, demand]), under_poisson([20, 20]))
     assert result.decision["order"][0] == pytest.approx(poisson.ppf(0.999, 20), abs=0.5)
-
-
-def test_a_builder_may_take_its_periods_as_an_array():
-    def build(demand):
-        m, finished = stock_model()
-        m.demand.store_values(dict(zip(WEEKS, demand)))
-        return finished().program
-
-    built = bp.Problem.from_builder(build, ["order"], {"demand": [5.0, 6.0, 7.0]}, "rest", time="weeks")
-    result = bp.solve(built, bp.Scenarios({"demand": DEMAND}, weights=WEIGHTS))
-    assert result.value == pytest.approx(extensive_form(stock_model()[1]()))

@@ -25,7 +25,7 @@ def read(time: Any, model: Any, variables: list[Any], entries: list[Any], form: 
     if is_listed:
         axes = _listed(time)
         uncertain = (owner for key, owner in parts.owners.items() if key in axes and owner.ctype is not pyo.Var)
-        labels = next((_members(owner, axes[id(owner)]) for owner in uncertain), [])
+        labels = next((members(owner, axes[id(owner)]) for owner in uncertain), [])
     else:
         labels = _periods(time)
         axes = _by_set(time, labels, parts)
@@ -84,7 +84,7 @@ def _key(index: Any) -> tuple[Any, ...]:
     return index if isinstance(index, tuple) else (index,)
 
 
-def _members(owner: Any, axis: int) -> list[Any]:
+def members(owner: Any, axis: int) -> list[Any]:
     return list(dict.fromkeys(_key(index)[axis] for index in owner.index_set()))
 
 
@@ -155,11 +155,11 @@ def _by_set(time: Any, labels: list[Any], parts: _Parts) -> Axes:
 def _by_labels(options: Options, axes: Axes, labels: list[Any], owners: dict[int, Any]) -> tuple[int, list[int]]:
     """Where the rows say no more: a component that its labels settle, and its time axis if it has one."""
     periods = set(labels)
-    crossed = [set(_members(owners[key], a)) for key in axes for a in range(owners[key].dim()) if a != axes[key]]
+    crossed = [set(members(owners[key], a)) for key in axes for a in range(owners[key].dim()) if a != axes[key]]
     for key, own in options.items():
-        members = {axis: found for axis in own if (found := set(_members(owners[key], axis))) not in crossed}
-        whole = [a for a in members if members[a] == periods] or [a for a in members if members[a] > periods]
-        if len(whole) == 1 or not (members or periods in crossed):
+        sets = {axis: found for axis in own if (found := set(members(owners[key], axis))) not in crossed}
+        whole = [a for a in sets if sets[a] == periods] or [a for a in sets if sets[a] > periods]
+        if len(whole) == 1 or not (sets or periods in crossed):
             return key, whole
     raise _unclear(owners[next(iter(options))])
 
@@ -172,7 +172,7 @@ def _options(time: Any, labels: list[Any], parts: _Parts) -> tuple[Options, Axes
     options, axes, periods = {}, {}, set(labels)
     for key, owner in parts.owners.items():
         others = (a for a, (each, place) in enumerate(factors[key]) if (id(each), place) not in crossed)
-        own = declared[key] or [axis for axis in others if periods.intersection(_members(owner, axis))]
+        own = declared[key] or [axis for axis in others if periods.intersection(members(owner, axis))]
         if len(declared[key]) > 1:
             raise _unclear(owner)
         if declared[key] or (len(own) == 1 and not all(isinstance(label, Real) for label in labels)):
@@ -191,14 +191,14 @@ def _unclear(owner: Any) -> ModelError:
 
 def _placed(owner: Any, axis: int, labels: list[Any]) -> dict[Any, int]:
     """The period of each label on that axis. Labels that are no periods lie before the first, or after the last."""
-    places, members = {label: t for t, label in enumerate(labels)}, _members(owner, axis)
-    inside = [label for label in members if label in places]
+    places, own = {label: t for t, label in enumerate(labels)}, members(owner, axis)
+    inside = [label for label in own if label in places]
     if not inside:
-        raise ModelError(f"The time axis of {owner.name!r} has {listing(members)}, not the periods {listing(labels)}.")
+        raise ModelError(f"The time axis of {owner.name!r} has {listing(own)}, not the periods {listing(labels)}.")
 
-    is_numeric = all(isinstance(label, Real) for label in (*members, *labels))
-    early = [label for label in members if label < labels[0]] if is_numeric else members[: members.index(inside[0])]
-    return {label: places.get(label, -1 if label in early else len(labels)) for label in members}
+    is_numeric = all(isinstance(label, Real) for label in (*own, *labels))
+    early = [label for label in own if label < labels[0]] if is_numeric else own[: own.index(inside[0])]
+    return {label: places.get(label, -1 if label in early else len(labels)) for label in own}
 
 
 def _spreads(model: Any, variables: list[Any]) -> dict[str, Spread]:
