@@ -66,7 +66,7 @@ def train(
             training = _Training(layout, paths, is_sample, rng, trace)
             trained = training.run()
             with clock.overtime():
-                found.append((training.cost() if len(layouts) > 1 else 0.0, trained))
+                found.append((training.cost(trained.policy) if len(layouts) > 1 else 0.0, trained))
     return replace(min(found, key=lambda pair: pair[0])[1], bound=max(trained.bound for _, trained in found))
 
 
@@ -138,9 +138,17 @@ class _Training:
         while not self.whole and 2 * self._states <= self.utmost and self._is_rising():
             self._sweep(self._states, 1, False)
         if self.whole:
-            count = HULL_SWEEPS if FEWEST_STATES < self.most <= MOST_STATES // 4 else HULL_SWEEPS - 1
-            for sweep in range(count):
-                self._sweep((self.most - self._states) // (count - sweep), 1 - 0.5 * (sweep == 0), True)
+            self._follow_integers()
+
+    def _follow_integers(self) -> None:
+        """Slopes at fixed integers can mislead where those are counts and not set-ups, so the better policy stays."""
+        relaxed = self.learner.policy
+        count = HULL_SWEEPS if FEWEST_STATES < self.most <= MOST_STATES // 4 else HULL_SWEEPS - 1
+        for sweep in range(count):
+            self._sweep((self.most - self._states) // (count - sweep), 1 - 0.5 * (sweep == 0), True)
+        if not len(self.layout.levels) and self.cost(relaxed) < self.cost(self.learner.policy):
+            self.best = self.learner.policy = relaxed
+            self.whole = False
 
     def _is_rising(self) -> bool:
         """Whether the last sweep raised the bound so much that the policy is still poor, as with long lead times."""
@@ -164,9 +172,8 @@ class _Training:
             if gains and self.layout.runs_away(run.z):
                 raise unbounded()
 
-    def cost(self) -> float:
-        assert self.best is not None
-        run = self.best.run(self.judged.features)
+    def cost(self, policy: Policy | Blend | OwnPolicy) -> float:
+        run = policy.run(self.judged.features)
         losses = losses_at(self.layout.stages.form, run.z, self.judged.features)
         return float(losses @ self.judged.weights) if (run.stuck == NEVER).all() else np.inf
 

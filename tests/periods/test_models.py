@@ -219,3 +219,11 @@ def test_a_steep_penalty_reaches_far_into_the_tail():
     program = cp.Problem(cp.Minimize(cp.sum(cp.maximum(net, -999 * net))))
     result = bp.solve(bp.Problem(program, [order], {"demand": demand}, time=[order, demand]), under_poisson([20, 20]))
     assert result.decision["order"][0] == pytest.approx(poisson.ppf(0.999, 20), abs=0.5)
+
+
+def test_a_whole_count_does_not_hide_what_an_earlier_decision_is_worth():
+    """With the trucks held fixed, one more unit ordered would seem to cost a whole unit's hire."""
+    m, finished = stock_model()
+    m.trucks, m.hired = pyo.Var(m.weeks, bounds=(0, 30), within=pyo.Integers), pyo.Var(m.weeks, within=POSITIVE)
+    m.carried = pyo.Constraint(m.weeks, rule=lambda m, t: m.trucks[t] + m.hired[t] >= m.order[t] + m.demand[t] / 2)
+    assert_is_optimal(finished(cost=sum(0.5 * m.trucks[t] + 20 * m.hired[t] for t in WEEKS)), rel=0.01)
