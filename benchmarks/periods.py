@@ -6,6 +6,7 @@ Run `python -m benchmarks.periods`, or name some of its parts: exact, tree, item
 import sys
 import time
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ import bpsp_opt as bp
 from benchmarks.jobs.stock import CASES, MOST
 
 # The peer's trees: the branches in each of the first periods. After those, demand is at its mean.
-TREES = [(10,), (10, 5), (10, 5, 3), (10, 5, 3, 2, 2), (10, 5, 3, 3, 2, 2), (10, 5, 3, 3, 2, 2, 2, 2)]
+TREES = [(10,), (10, 5, 3), (10, 5, 3, 3, 2, 2), (10, 5, 3, 3, 2, 2, 2, 2, 2)]
 
 
 def timed(call, *arguments):
@@ -33,17 +34,21 @@ def exact():
         print(f"| {name} | {least:.2f} | {', '.join(excess)} | {', '.join(f'{t:.1f}' for _, t in runs)} |", flush=True)
 
 
+@cache
+def branches(mean, count):
+    """Each is the mean of an equally likely slice of the distribution."""
+    return stats.poisson.ppf((np.arange(200 * count) + 0.5) / (200 * count), mean).reshape(count, -1).mean(axis=1)
+
+
 def tree_level(case, means, branching):
     """The stock to order up to, and the cost, by the extensive form of a tree whose first order has no limit."""
     parents, demands, weights, last = [], [], [], np.array([-1])
     chance = np.ones(1)
     for t, mean in enumerate(means):
         count = branching[t] if t < len(branching) else 1
-        # Each branch is the mean of an equally likely slice of the distribution.
-        branches = stats.poisson.ppf((np.arange(1000 * count) + 0.5) / (1000 * count), mean).reshape(count, -1).mean(1)
         first = sum(map(len, parents))
         parents.append(np.repeat(last, count))
-        demands.append(np.tile(branches, len(last)))
+        demands.append(np.tile(branches(mean, count), len(last)))
         weights.append(chance := np.repeat(chance, count) / count)
         last = first + np.arange(len(chance))
     parent, demand, weight = map(np.concatenate, (parents, demands, weights))
