@@ -86,10 +86,12 @@ class ByLabel(Binding):
         found = index.get_indexer(pd.Index(wanted))
         if (found < 0).any():
             missing = dict.fromkeys(wanted[i] for i in np.flatnonzero(found < 0))
-            retyped = set(map(str, missing)) <= set(map(str, index))
+            remedy = "Add them, or rename its axes with model.derive(name, node, labels=...)."
+            if set(map(str, missing)) <= set(map(str, index)):
+                remedy = "They differ in type only: convert one side."
             raise DataError(
                 f"{self.parameter} needs the labels {listing(missing)}, which {self.name!r} lacks; it has "
-                f"{listing(index)}. " + ("They differ in type only: convert one side." if retyped else "Add them.")
+                f"{listing(index)}. {remedy}"
             )
         return found
 
