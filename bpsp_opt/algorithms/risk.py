@@ -57,14 +57,4 @@ def is_small(sampled: SampledProgram) -> bool:
 
 def obstacle_to_rows(sampled: SampledProgram) -> str | None:
     """Why the measure cannot be written into the extensive form."""
-    form, risk = sampled.program.form, measure_of(sampled).risk
-    if risk.cone is None:
-        return f"{risk} has no rows"
-    if len(form.quadratic):
-        return "a risk measure's rows cannot hold a quadratic objective"
-    needs_another_solver = (
-        sampled.program.backend.solver is not None or form.integer.any() or form.nonlinear or form.sos
-    )
-    if risk.cone == "exponential" and needs_another_solver:
-        return f"the exponential cones of {risk} need Clarabel, and a continuous conic program"
-    return None
+    return sampled.program.obstacle_to_rows_of(measure_of(sampled).risk)

@@ -138,7 +138,7 @@ class _Targets:
                 moved = _with_step(self._x, members, self._step)
                 plain = job.losses(moved, batch)
                 if np.isfinite(plain).all() or len(members) == 1:
-                    losses, achieved = job.service.outcome(moved, batch.average, plain)
+                    losses, achieved = job.honoured(moved, batch, plain)
                 if len(members) > 1 and (is_dear or np.isinf(plain).any() or not np.array_equal(losses, plain)):
                     sets += np.split(members, len(members))  # a shared total cannot be told apart
                     continue

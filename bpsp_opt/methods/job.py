@@ -182,7 +182,12 @@ class Job:
     def outcome(self, x: Floats, batch: Batch) -> tuple[Floats, Achieved | None]:
         """The losses with the relaxed rows honoured, and what those rows achieve."""
         losses = self.losses(x, batch)
-        return self.service.outcome(x, batch.average, losses) if self.relaxed else (losses, None)
+        return self.honoured(x, batch, losses) if self.relaxed else (losses, None)
+
+    def honoured(self, x: Floats, batch: Batch, losses: Floats) -> tuple[Floats, Achieved]:
+        """The same, given the losses that are heedless of them."""
+        measure = None if self.risk is None else Measure(self.risk, batch.average, batch.groups)
+        return self.service.outcome(x, batch.average, losses, measure, is_all=self.levels is None)
 
     def measured(self, losses: Floats, weights: Floats, groups: Ints | None) -> float:
         if not np.isfinite(losses).all():

@@ -19,6 +19,7 @@ from bpsp_opt.reformulate.big_m import BigM
 from bpsp_opt.reformulate.magnitudes import Typical
 from bpsp_opt.reformulate.penalties import with_milder_penalties
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, Units, scaled, typical_cost
+from bpsp_opt.risk.measure import Risk
 
 
 def unbounded() -> UnboundedError:
@@ -100,6 +101,18 @@ class Program:
         lower[own], upper[own] = np.maximum(lower[own], x - reach), np.minimum(upper[own], x + reach)
         scaling = replace(form, lower=lower, upper=upper), self.units
         return Program(self.original, self.typical, replace(self.backend, solver=None), scaling)
+
+    def obstacle_to_rows_of(self, risk: Risk) -> str | None:
+        """Why that measure cannot be written into the extensive form."""
+        form = self.form
+        if risk.cone is None:
+            return f"{risk} has no rows"
+        if len(form.quadratic):
+            return "a risk measure's rows cannot hold a quadratic objective"
+        needs_another_solver = self.backend.solver is not None or form.integer.any() or form.nonlinear or form.sos
+        if risk.cone == "exponential" and needs_another_solver:
+            return f"the exponential cones of {risk} need Clarabel, and a continuous conic program"
+        return None
 
     def to_scaled(self, x: Floats) -> Floats:
         return x / self.units.columns[: len(x)]

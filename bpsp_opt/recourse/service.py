@@ -1,7 +1,8 @@
 """What a decision achieves on the relaxed rows, and what meeting them adds to each scenario's loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,21 +11,26 @@ from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 from bpsp_opt.errors import SolverError
 from bpsp_opt.program.form import EQUAL, Form
 from bpsp_opt.program.instance import Instance
-from bpsp_opt.program.samples import Average, Coupling
-from bpsp_opt.program.structure import Structure
+from bpsp_opt.program.samples import Average, Coupling, Measure, Sample
 from bpsp_opt.program.tiling import losses_at
+from bpsp_opt.recourse.events import Events
 from bpsp_opt.recourse.program import Program
 from bpsp_opt.recourse.rationing import Rationing
 from bpsp_opt.recourse.tiled import EXACT, with_decision
 from bpsp_opt.recourse.usage import PENALTY, REWARD, Usage
 from bpsp_opt.reformulate.averages import extensive_forms
-from bpsp_opt.reformulate.elastic import with_penalties, without_costs
-from bpsp_opt.reformulate.relaxed import TOLERANCE, Event, Relaxed
-from bpsp_opt.reformulate.units import TYPICAL_SIZE
+from bpsp_opt.reformulate.chance import Builder, Rows, given_up
+from bpsp_opt.reformulate.elastic import with_penalties
+from bpsp_opt.reformulate.excuses import committed_to, typically_unexcused
+from bpsp_opt.reformulate.relaxed import TOLERANCE, Relaxed
+from bpsp_opt.reformulate.risk_rows import with_risk
+from bpsp_opt.reformulate.units import TYPICAL_SIZE, typical_cost
 from bpsp_opt.risk.cvar import CVaR
 
-FREE = 1e-7  # a price below this share of the losses is rounding
-ROUNDING = 1e-12
+TIE_BREAK = 1e-4  # of the mean loss is added to a risk measure
+
+Tied = tuple[Floats, Floats, Floats]  # the losses, and the tying rows' mean left and right sides
+Easing = Callable[[Instance, Ints, int], Instance]  # given the rows that are sums, and over how many scenarios
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,15 @@ class Achieved:
 
 class Service:
     def __init__(self, relaxed: Relaxed, program: Program) -> None:
-        self.relaxed, self.program = relaxed, program
-        self._is_direct = np.array([not relaxed.has_recourse[event.rows].any() for event in relaxed.events], bool)
+        self.relaxed, self.program, self.events = relaxed, program, Events(relaxed, program)
 
-    def outcome(self, x: Floats, average: Average, losses: Floats) -> tuple[Floats, Achieved]:
-        """The losses with the relaxed rows honoured, and what those rows achieve."""
+    def outcome(
+        self, x: Floats, average: Average, losses: Floats, measure: Measure | None = None, is_all: bool = False
+    ) -> tuple[Floats, Achieved]:
+        """The losses with the relaxed rows honoured, and what those rows achieve.
+
+        The recourse serves the `measure`, if there is one. `is_all` says that the sample is the whole distribution.
+        """
         relaxed, rows, features = self.relaxed, self.relaxed.averaged, average.sample.features
         left, right, signs = np.full(len(rows), np.nan), np.full(len(rows), np.nan), np.ones(len(rows))
         means, ties = slice(len(relaxed.means)), slice(len(relaxed.means), None)
@@ -56,88 +66,110 @@ class Service:
             left[means] = relaxed.terms(relaxed.means).times(x, len(relaxed.means)).weighted(features, average.weights)
             right[means] = relaxed.form.rhs[relaxed.means].weighted(features, average.weights)
             signs[means] = as_written(relaxed.form, relaxed.means)
-        if relaxed.ties_scenarios and np.isfinite(losses).all():
-            losses, left[ties], right[ties] = (
-                self._apart(x, average, losses) or self._by_prices(x, average) or self._jointly(x, average)
-            )
-            signs[ties] = as_written(self._tied[0].original, self._tied[1])
-        shares, extra = self.shares(x, average)
-        levels = np.array([event.level for event in relaxed.events])
-        return losses + extra, Achieved(
+        if measure is not None and self.program.obstacle_to_rows_of(measure.risk) is not None:
+            measure = None
+        is_met, extra = self.events.met(x, average)
+        shares, levels = is_met @ average.weights, self.events.levels
+        if np.isfinite(losses).all():
+            if is_all and (best := self._with_best_choices(x, average, measure)) is not None:
+                losses, left[ties], right[ties], shares[self.events.on_recourse] = best
+            elif self._contested.any():
+                losses, left[ties], right[ties] = self._after_events(x, average, is_met, measure)
+            elif relaxed.ties_scenarios:
+                losses, left[ties], right[ties] = self._rationed(x, average, losses, measure)
+                losses = losses + extra
+            else:
+                losses = losses + extra
+            if relaxed.ties_scenarios:
+                signs[ties] = as_written(self._tied[0].original, self._tied[1])
+        return losses, Achieved(
             names=[*(str(relaxed.form.row_names[row]) for row in rows), *(event.name for event in relaxed.events)],
             target=np.append(signs * right + 0.0, levels),
             achieved=np.append(signs * left + 0.0, shares),
             surplus=np.append(left - right, shares - levels),
-            slack=np.append(10 * TOLERANCE * (relaxed.row_sizes[rows] + np.abs(right)), np.full(len(levels), 1e-9)),
+            slack=np.append(self._slack(rows, right), np.full(len(levels), 1e-9)),
             is_equality=np.append(relaxed.form.sense[rows] == EQUAL, np.zeros(len(levels), dtype=bool)),
         )
 
-    @quietly
     def shares(self, x: Floats, average: Average) -> tuple[Floats, Floats]:
-        """The share of scenarios in which each event is met, and the cost of meeting them by scenario.
-
-        Where recourse can meet an event at a price, it does so in the cheapest scenarios, up to the level.
-        """
-        sample, weights = average.sample, average.weights
-        shares, extra = np.zeros(len(self._is_direct)), np.zeros(len(sample))
-        if self._is_direct.any():
-            shares[self._is_direct] = self._holding(x, sample.features) @ weights
-        for place, (event, without, within) in zip(np.flatnonzero(~self._is_direct), self._on_recourse):
-            free = without.losses(x, sample)
-            price = np.nan_to_num(within.losses(x, sample) - free, nan=np.inf, posinf=np.inf)
-            price[price <= FREE * np.abs(free[np.isfinite(free)]).max(initial=0)] = 0
-            order = np.argsort(price, kind="stable")
-            is_needed = np.cumsum(weights[order]) - weights[order] < event.level - ROUNDING
-            chosen = order[(is_needed | (price[order] == 0)) & np.isfinite(price[order])]
-            shares[place] = weights[chosen].sum()
-            extra[chosen] += price[chosen]
-        return shares, extra
+        """The share of scenarios in which each event is met, and the cost of meeting them by scenario."""
+        is_met, extra = self.events.met(x, average)
+        return is_met @ average.weights, extra
 
     def attainable(self, x: Floats, average: Average) -> Floats:
-        """The share of scenarios in which each event can be met, at whatever cost."""
-        shares = np.zeros(len(self._is_direct))
-        if self._is_direct.any():
-            shares[self._is_direct] = self._holding(x, average.sample.features) @ average.weights
-        shares[~self._is_direct] = [
-            np.isfinite(own.losses(x, average.sample)) @ average.weights for own in self._costless
-        ]
-        return shares
+        """The share of scenarios in which each event can be met, at whatever cost.
+
+        An event that would overdraw a row that holds on average counts as short of its level, in proportion.
+        """
+        shares, levels = self.events.attainable(x, average), self.events.levels
+        if not self._contested.any() or self.needs_joint_solves:
+            return shares
+        if not np.isfinite(losses := self.program.losses(x, average.sample)).all():
+            return shares
+        _, left, right = self._after_events(x, average, self.events.met(x, average)[0], None)
+        overdraft, slack = self._missed(left, right), self._slack(self._tying, right)
+        if (overdraft > slack).any():
+            overdraft -= self._missed(*self._rationed(x, average, losses, None)[1:])
+        excess = (self._contested * np.where(overdraft > slack, overdraft / (np.abs(right) + overdraft), 0)).max(axis=1)
+        return np.where(excess > 0, np.minimum(shares, levels - (1 - levels) * excess), shares)
+
+    def _slack(self, rows: Ints, right: Floats) -> Floats:
+        return 10 * TOLERANCE * (self.relaxed.row_sizes[rows] + np.abs(right))
+
+    def _missed(self, left: Floats, right: Floats) -> Floats:
+        return np.where(self.relaxed.form.sense[self._tying] == EQUAL, abs(right - left), np.maximum(right - left, 0))
+
+    @property
+    def _tying(self) -> Ints:
+        return self.relaxed.averaged[len(self.relaxed.means) :]
 
     @cached_property
-    def _costless(self) -> list[Program]:
-        """Without costs, any feasible recourse ends a solve."""
-        forms = (within.original for _, _, within in self._on_recourse)
-        return [self.program.variant(without_costs(form)) for form in forms]
-
-    def _holding(self, x: Floats, features: Floats) -> Mask:
-        """Events without recourse x scenarios."""
-        relaxed = self.relaxed
-        events = [event for event, is_direct in zip(relaxed.events, self._is_direct) if is_direct]
-        rows = np.concatenate([event.rows for event in events])
-        left, right = relaxed.terms(rows).times(x, len(rows)), relaxed.form.rhs[rows]
-        slack = TOLERANCE * relaxed.row_sizes[rows] + ROUNDING * np.abs(left.base)
-        holds = (left - right).each(features) >= -slack[:, None]
-        return np.logical_and.reduceat(holds, np.cumsum([0, *(len(event.rows) for event in events[:-1])]))
+    def _contested(self) -> Mask:
+        """Events x tying rows: whether they draw on the same recourse."""
+        if not (self.events.on_recourse.size and self._tying.size):
+            return np.zeros((len(self.relaxed.events), len(self._tying)), dtype=bool)
+        return self.events.sharing_recourse_with(self._tying)
 
     @cached_property
-    def _on_recourse(self) -> list[tuple[Event, Program, Program]]:
-        """For each event on recourse: the blocks that it touches, without its rows and with them."""
-        form, kept, found = self.relaxed.form, self.relaxed.kept, []
-        events = [event for event, is_direct in zip(self.relaxed.events, self._is_direct) if not is_direct]
-        structure = Structure(form) if events else self.program.structure
-        for event in events:
-            blocks = structure.row_block[event.rows]
-            rows = kept[np.isin(structure.row_block[kept], blocks)]
-            columns = np.flatnonzero(
-                np.isin(structure.column_block, blocks) | (np.arange(form.shape[1]) < form.decisions)
-            )
-            within = form.part(np.append(rows, event.rows), columns)
-            if (forced := self.relaxed.forced_by(event)) is not None:
-                lower, upper = form.lower.copy(), form.upper.copy()
-                lower[forced[0]] = upper[forced[0]] = forced[1]
-                within = replace(form, lower=lower, upper=upper).part(rows, columns)
-            found.append((event, self.program.variant(form.part(rows, columns)), self.program.variant(within)))
-        return found
+    def _committed(self) -> "Service":
+        events = [self.relaxed.events[place] for place in self.events.on_recourse]
+        relaxed, typical = committed_to(self.relaxed, events), typically_unexcused(self.program.typical, len(events))
+        return Service(relaxed, Program(relaxed.base, typical, self.program.backend))
+
+    def _after_events(self, x: Floats, average: Average, is_met: Mask, measure: Measure | None) -> Tied:
+        """As `_rationed`, with each event held to the scenarios in which it is met."""
+        own = replace(average, sample=Sample(np.vstack([average.sample.features, ~is_met[self.events.on_recourse]])))
+        losses = self._committed.program.losses(x, own.sample)
+        return self._committed._rationed(x, own, losses, measure and replace(measure, average=own))
+
+    def _rationed(self, x: Floats, average: Average, losses: Floats, measure: Measure | None) -> Tied:
+        """When the tying rows hold on average, or come as near as they can."""
+        found = self._apart(x, average, losses) or (self._by_prices(x, average) if measure is None else None)
+        if found := found or self._jointly(*self._tied, x, average, measure, _elastic):
+            return found
+        raise SolverError("The constraints that hold on average could not be evaluated. Check the decision.")
+
+    def _with_best_choices(
+        self, x: Floats, average: Average, measure: Measure | None
+    ) -> tuple[Floats, Floats, Floats, Floats] | None:
+        """As `_rationed`, and then the events' shares, where binaries pick the scenarios that each gives up.
+
+        None if the cheapest scenarios are the best anyway, if there are too many, or if no choice meets all rows.
+        """
+        relaxed, places = self.relaxed, self.events.on_recourse
+        if not (places.size and (measure is not None or self.events.has_rivals or self._contested.any())):
+            return None
+        if measure is not None and measure.risk.cone != "linear":  # no solver here takes other cones with binaries
+            return None
+        builder = Builder(relaxed.base, [])
+        for event in (relaxed.events[place] for place in places):
+            if (stand_in := given_up(relaxed, event, Rows(relaxed, event, [average]))) is None:
+                return None
+            stand_in.add(builder, event.level, 0.0)
+        form, tying = relaxed.with_ties(builder.form)
+        rows, count = np.append(tying, builder.averaged), len(tying)
+        found = self._jointly(self.program.variant(form), rows, x, average, measure, partial(_sparing, len(places)))
+        return found and (found[0], found[1][:count], found[2][:count], 1 - found[1][count:])
 
     @cached_property
     def _tied(self) -> tuple[Program, Ints]:
@@ -156,7 +188,7 @@ class Service:
 
     def usage_apart(self) -> tuple[Usage, Floats] | None:
         """The tying rows' usage and their units, where each block's share of it can be found alone."""
-        if not self.relaxed.tying.size or self._usage is None or self._usage.obstacle is not None:
+        if not self.relaxed.tying.size or self._usage is None or self._usage.obstacle or self._contested.any():
             return None
         return self._usage, self._tied[0].units.rows[self._tied[1]]
 
@@ -168,8 +200,8 @@ class Service:
     def _has_only_plain_tails(self) -> bool:
         return not (self.relaxed.tying.size or self.relaxed.has_recourse[list(self.relaxed.tails)].any())
 
-    def _apart(self, x: Floats, average: Average, losses: Floats) -> tuple[Floats, Floats, Floats] | None:
-        """As `_jointly`, where the cheapest recourse is also the best for the tying rows. Otherwise None."""
+    def _apart(self, x: Floats, average: Average, losses: Floats) -> Tied | None:
+        """As `_rationed`, where the cheapest recourse is also the best for the tying rows. Otherwise None."""
         relaxed, (program, rows) = self.relaxed, self._tied
         if self._has_only_plain_tails:
             own = np.array(list(relaxed.tails))
@@ -182,8 +214,8 @@ class Service:
         unit = program.units.rows[rows]
         return None if sides is None else (losses, unit * sides[0], unit * sides[1])
 
-    def _by_prices(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats] | None:
-        """As `_jointly`, for linear recourse. None where that fails."""
+    def _by_prices(self, x: Floats, average: Average) -> Tied | None:
+        """As `_rationed`, for linear recourse. None where that fails."""
         if (usage := self._usage) is None:
             return None
         (program, rows), rationing = self._tied, Rationing(usage, average.merged())
@@ -201,22 +233,33 @@ class Service:
         return losses, unit * rationing.used(x, rationed), unit * rationing.limit
 
     @quietly
-    def _jointly(self, x: Floats, average: Average) -> tuple[Floats, Floats, Floats]:
-        """The losses when the tying rows hold on average, or come as near as they can; and those rows' sides."""
-        (program, rows), merged = self._tied, average.merged()
-        tiling, [instance] = extensive_forms(program.structure, [merged], Coupling(rows, merged))
-        instance = with_decision(instance, program.to_scaled(x))
-        sums = np.arange(len(instance.rhs) - len(rows), len(instance.rhs))
-        answer = program.backend.for_recourse_of(program.form).solve(
-            _elastic(instance, sums, len(merged.sample)), EXACT
-        )
+    def _jointly(
+        self, program: Program, rows: Ints, x: Floats, average: Average, measure: Measure | None, eased: Easing
+    ) -> Tied | None:
+        """By one solve of all scenarios, in which those rows of the program hold on average. None if it fails."""
+        # A measure may tell repeated scenarios apart, by their groups.
+        own, places = (average, slice(None)) if measure else (average.merged(), average.sample.distinct[1])
+        tiling, [mean] = extensive_forms(program.structure, [own], Coupling(rows, own))
+        sums = np.arange(len(mean.rhs) - len(rows), len(mean.rhs))
+        instance = mean if measure is None else with_risk(mean, tiling, measure)
+        if measure is not None:  # outside its tail, it would leave the recourse to chance
+            instance.cost[: len(mean.cost)] += TIE_BREAK * mean.cost
+        instance = eased(with_decision(instance, program.to_scaled(x)), sums, len(own.sample))
+        answer = program.backend.for_recourse_of(program.form).solve(instance, EXACT)
         if answer.ending == "time_limit":
             raise clock.OutOfTime
         if answer.z is None:
-            raise SolverError("The constraints that hold on average could not be evaluated. Check the decision.")
-        z, unit = answer.z[: len(instance.cost)], program.units.rows[rows] / len(merged.sample)
-        losses = losses_at(program.form, tiling.by_scenario(z), merged.sample.features)
-        return losses[average.sample.distinct[1]], unit * (instance.matrix[sums] @ z), unit * instance.rhs[sums]
+            return None
+        z, unit = answer.z[: len(mean.cost)], program.units.rows[rows] / len(own.sample)
+        losses = losses_at(program.form, tiling.by_scenario(z), own.sample.features)
+        return losses[places], unit * (mean.matrix[sums] @ z), unit * mean.rhs[sums]
+
+
+def _sparing(events: int, instance: Instance, rows: Ints, scenarios: int) -> Instance:
+    """The last rows count what each event gives up. That costs a little, so that none is given up for nothing."""
+    costs = np.abs(instance.cost[instance.cost != 0])
+    counts = instance.matrix[rows[-events:]].sum(axis=0)
+    return replace(instance, cost=instance.cost + REWARD * typical_cost(costs) * counts / counts.max())
 
 
 def _elastic(instance: Instance, rows: Ints, scenarios: int) -> Instance:

@@ -275,16 +275,22 @@ def stand_in(
         return Quantile(rows)
     if len(rows) == 1 and not rows.has_recourse and _is_a_choice(relaxed.base, rows.terms.column):
         return Choices(rows)
-    binaries = len(rows.weights) * len(relaxed.events)
-    if len(checks) == 1 and binaries <= MAX_BINARIES * (1 if rows.needs is None else 5):
-        most = _largest_shortfalls(relaxed.base, rows, event.level)
-        if np.isfinite(most).all():
-            return GivenUp(rows, most)
+    if (exact := given_up(relaxed, event, rows)) is not None:
+        return exact
     if rows.has_recourse and relaxed.form.decisions > MANY_DECISIONS:
         return PricedShortfall(rows, typical_cost, relaxed.forced_by(event) is not None)
     if rows.needs is None:
         return Shortfall(rows)
     return RiskBudget(rows, event.level, rows if len(checks) == 1 else Rows(relaxed, event, others()))
+
+
+def given_up(relaxed: Relaxed, event: Event, rows: Rows) -> GivenUp | None:
+    """None unless there is one small sample, and the rows' shortfalls are bounded."""
+    binaries = len(rows.weights) * len(relaxed.events)
+    if len(rows.checks) > 1 or binaries > MAX_BINARIES * (1 if rows.needs is None else 5):
+        return None
+    most = _largest_shortfalls(relaxed.base, rows, event.level)
+    return GivenUp(rows, most) if np.isfinite(most).all() else None
 
 
 def _is_a_choice(form: Form, columns: Ints) -> bool:

@@ -65,7 +65,7 @@ class Sampler:
         """How many can be drawn and have a decision evaluated on them."""
         service = self.job.service
         each = self.job.program.evaluator.microseconds * (PRICES_TRIED if service.needs_prices else 1)
-        each += self._coupled_cost * service.needs_joint_solves
+        each += self._coupled_cost * (service.needs_joint_solves or (service.needs_prices and bool(self.job.risk)))
         return self._affordable(seconds, each, least, most)
 
     def _affordable(self, seconds: float, microseconds: float, least: int, most: int) -> int:
