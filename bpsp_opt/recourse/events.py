@@ -1,11 +1,10 @@
 """In which scenarios a decision meets each chance constraint's event, and what that adds to their losses.
 
 Where recourse can meet an event at a price, it does so in the cheapest scenarios, up to the level. *Rivals* are
-events that draw on one block of recourse, as wards do on a pool of staff. They choose their scenarios in turn,
-each with what the earlier ones have left.
+events that draw on one block of recourse, as wards do on a pool of staff. Where not all of them can be met, they
+take turns to be served first.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +17,7 @@ from bpsp_opt.program.samples import Average, Sample
 from bpsp_opt.program.structure import Structure
 from bpsp_opt.recourse.program import Program
 from bpsp_opt.reformulate.elastic import without_costs
-from bpsp_opt.reformulate.excuses import typically_unexcused, with_excuses
+from bpsp_opt.reformulate.excuses import typically_unexcused, with_excuses, with_holds
 from bpsp_opt.reformulate.relaxed import TOLERANCE, Relaxed
 
 FREE = 1e-7  # a price below this share of the losses is rounding
@@ -33,6 +32,15 @@ class _Group:
     without: Program
     within: Program
 
+    def losses(self, program: Program, x: Floats, sample: Sample, is_held: Mask) -> Floats:
+        """Under `within` or a variant of it. Rivals hold where `is_held` says, and a lone event everywhere."""
+        return program.losses(x, sample if len(self.places) == 1 else with_holds(sample, is_held))
+
+    @cached_property
+    def costless(self) -> Program:
+        """Without costs, any feasible recourse ends a solve."""
+        return self.within.variant(without_costs(self.within.original))
+
 
 class Events:
     def __init__(self, relaxed: Relaxed, program: Program) -> None:
@@ -44,14 +52,21 @@ class Events:
     @quietly
     def met(self, x: Floats, average: Average) -> tuple[Mask, Floats]:
         """Events x scenarios, and the cost of meeting them by scenario."""
-        is_met, extra = self._holding(x, average.sample), np.zeros(len(average.sample))
+        sample, weights = average.sample, average.weights
+        is_met, extra = self._holding(x, sample), np.zeros(len(sample))
         for group in self._groups:
-            for place, price, is_chosen in self._in_turn(group, x, average):
-                is_met[place] = is_chosen
-                extra[is_chosen] += price[is_chosen]
+            before = group.without.losses(x, sample)
+            is_possible = self._possible(group, x, sample) if len(group.places) > 1 else np.ones((1, len(sample)), bool)
+            for place, is_open in zip(group.places, is_possible):
+                is_met[place] = is_open
+                after = group.losses(group.within, x, sample, is_met[group.places])
+                price = np.where(is_open, np.nan_to_num(after - before, nan=np.inf, posinf=np.inf), np.inf)
+                price[price <= FREE * np.abs(before[np.isfinite(before)]).max(initial=0)] = 0
+                is_met[place] = _cheapest(price, weights, self.levels[place])
+                extra += np.where(is_met[place], price, 0)
+                before = np.where(is_met[place], after, before)
         return is_met, extra
 
-    @quietly
     def attainable(self, x: Floats, average: Average) -> Floats:
         """The share of scenarios in which each event can be met, at whatever cost.
 
@@ -59,12 +74,7 @@ class Events:
         """
         shares = self._holding(x, average.sample) @ average.weights
         for group in self._groups:
-            if len(group.places) == 1:
-                is_possible = np.isfinite(self._costless[group.within].losses(x, average.sample))
-                shares[group.places] = is_possible @ average.weights
-                continue
-            failing = np.array([np.isinf(price) @ average.weights for _, price, _ in self._in_turn(group, x, average)])
-            risks = 1 - self.levels[group.places]
+            failing, risks = ~self._possible(group, x, average.sample) @ average.weights, 1 - self.levels[group.places]
             shares[group.places] = 1 - risks * (failing / risks).max()
         return shares
 
@@ -81,21 +91,19 @@ class Events:
         )
         return np.asarray((self._touched @ touched).toarray() > 0)
 
-    def _in_turn(self, group: _Group, x: Floats, average: Average) -> Iterator[tuple[int, Floats, Mask]]:
-        """For each event: its place, its price by scenario, and the scenarios that it takes."""
-        sample, weights = average.sample, average.weights
-        before, is_excused = group.without.losses(x, sample), np.ones((len(group.places), len(sample)), dtype=bool)
-        for turn, place in enumerate(group.places):
-            is_excused[turn] = False
-            own = sample if len(group.places) == 1 else Sample(np.vstack([sample.features, is_excused]))
-            after = group.within.losses(x, own)
-            price = np.nan_to_num(after - before, nan=np.inf, posinf=np.inf)
-            price[price <= FREE * np.abs(before[np.isfinite(before)]).max(initial=0)] = 0
-            order, is_chosen = np.argsort(price, kind="stable"), price == 0
-            is_chosen[order] |= np.cumsum(weights[order]) - weights[order] < self.levels[place] - ROUNDING
-            is_chosen &= np.isfinite(price)
-            before, is_excused[turn] = np.where(is_chosen, after, before), ~is_chosen
-            yield place, price, is_chosen
+    def _possible(self, group: _Group, x: Floats, sample: Sample) -> Mask:
+        """The group's events x scenarios: some that can be met together, and that no other could join."""
+        count = len(group.places)
+        is_possible = np.ones((count, len(sample)), dtype=bool)
+        is_possible &= np.isfinite(group.losses(group.costless, x, sample, is_possible))
+        if count > 1 and (scarce := np.flatnonzero(~is_possible[0])).size:
+            own, each = Sample(sample.features[:, scarce]), np.arange(len(scarce))
+            # Higher levels go first. Among equal ones, the order moves on by one from scenario to scenario.
+            turns = np.broadcast_arrays((np.arange(count)[:, None] + each) % count, -self.levels[group.places, None])
+            for event in np.lexsort(turns, axis=0):
+                is_possible[event, scarce] = True
+                is_possible[event, scarce] = np.isfinite(group.losses(group.costless, x, own, is_possible[:, scarce]))
+        return is_possible
 
     def _holding(self, x: Floats, sample: Sample) -> Mask:
         """Events x scenarios, filled in for the events without recourse."""
@@ -154,8 +162,9 @@ class Events:
             within = self.program.variant(form.part(every, columns))
         return _Group(places, without, within)
 
-    @cached_property
-    def _costless(self) -> dict[Program, Program]:
-        """For events without rivals. Without costs, any feasible recourse ends a solve."""
-        alone = (group.within for group in self._groups if len(group.places) == 1)
-        return {within: self.program.variant(without_costs(within.original)) for within in alone}
+
+def _cheapest(price: Floats, weights: Floats, level: float) -> Mask:
+    """The scenarios that reach the level at least cost, and all that are free."""
+    order, is_chosen = np.argsort(price, kind="stable"), price == 0
+    is_chosen[order] |= np.cumsum(weights[order]) - weights[order] < level - ROUNDING
+    return np.asarray(is_chosen & np.isfinite(price))

@@ -17,12 +17,13 @@ from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import Instance, row_bounds
 from bpsp_opt.recourse.simplex import Bases, BatchSimplex
 from bpsp_opt.reformulate.elastic import least_violation
-from bpsp_opt.reformulate.units import cost_unit
+from bpsp_opt.reformulate.units import FEASIBILITY, cost_unit
 
 BATCH_ROWS, BATCH_ENTRIES = 40, 40_000  # past these, HiGHS's sparse pivots beat dense ones in a batch
 BATCH_VALUES = 1 << 22  # held at once by a batch that keeps no bases
 LANES = 4  # scenarios are dealt to this many solvers on any machine, so results do not depend on its cores
 LEAST_PER_LANE = 16
+CLEARLY_INFEASIBLE = 100 * FEASIBILITY  # a mean violation of the rows; HiGHS judges a smaller one
 PRICED_SCENARIOS = 64  # whose costs choose the unit
 
 
@@ -104,6 +105,7 @@ class LinearRecourse:
         solves = _Solves(features, rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape), columns)
         if self.is_batched:
             self._in_a_batch(solves, kept)
+            self._mark_infeasible(solves)
         if (left := np.flatnonzero(np.isnan(solves.values))).size:
             bases = None if kept is None or self.is_batched else kept.single
             lanes = np.array_split(left, LANES if len(left) >= LEAST_PER_LANE * LANES else 1)
@@ -165,6 +167,16 @@ class LinearRecourse:
         if kept:
             own[np.isnan(values)] = batch.start
             kept.batch = batch, own
+
+    def _mark_infeasible(self, solves: _Solves) -> None:
+        """A batch cannot finish an infeasible scenario, but can show that its rows are far from being met."""
+        if len(left := np.flatnonzero(np.isnan(solves.values))) < LEAST_PER_LANE * LANES:
+            return
+        rhs = solves.rhs[left]
+        violations = _Solves(solves.features[:, left], rhs, np.full(len(rhs), np.nan), np.zeros(rhs.shape), None)
+        self.elastic._in_a_batch(violations, None)
+        infeasible = left[violations.values > CLEARLY_INFEASIBLE * rhs.shape[1]]
+        solves.values[infeasible], solves.duals[infeasible] = np.inf, 0
 
     def _one_by_one(self, solves: _Solves, lane: Ints, bases: dict[int, highspy.HighsBasis] | None) -> None:
         instance, unit = self._instance(solves.rhs[lane[0]], solves.features)

@@ -11,7 +11,7 @@ from bpsp_opt.arrays import Floats, Ints, Mask, quietly
 from bpsp_opt.errors import SolverError
 from bpsp_opt.program.form import EQUAL, Form
 from bpsp_opt.program.instance import Instance
-from bpsp_opt.program.samples import Average, Coupling, Measure, Sample
+from bpsp_opt.program.samples import Average, Coupling, Measure
 from bpsp_opt.program.tiling import losses_at
 from bpsp_opt.recourse.events import Events
 from bpsp_opt.recourse.program import Program
@@ -21,7 +21,7 @@ from bpsp_opt.recourse.usage import PENALTY, REWARD, Usage
 from bpsp_opt.reformulate.averages import extensive_forms
 from bpsp_opt.reformulate.chance import Builder, Rows, given_up
 from bpsp_opt.reformulate.elastic import with_penalties
-from bpsp_opt.reformulate.excuses import committed_to, typically_unexcused
+from bpsp_opt.reformulate.excuses import committed_to, typically_unexcused, with_holds
 from bpsp_opt.reformulate.relaxed import TOLERANCE, Relaxed
 from bpsp_opt.reformulate.risk_rows import with_risk
 from bpsp_opt.reformulate.units import TYPICAL_SIZE, typical_cost
@@ -138,7 +138,7 @@ class Service:
 
     def _after_events(self, x: Floats, average: Average, is_met: Mask, measure: Measure | None) -> Tied:
         """As `_rationed`, with each event held to the scenarios in which it is met."""
-        own = replace(average, sample=Sample(np.vstack([average.sample.features, ~is_met[self.events.on_recourse]])))
+        own = replace(average, sample=with_holds(average.sample, is_met[self.events.on_recourse]))
         losses = self._committed.program.losses(x, own.sample)
         return self._committed._rationed(x, own, losses, measure and replace(measure, average=own))
 

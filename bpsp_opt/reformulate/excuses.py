@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from bpsp_opt.arrays import Mask
 from bpsp_opt.program.entries import Entries
 from bpsp_opt.program.form import Form
 from bpsp_opt.program.instance import resized
+from bpsp_opt.program.samples import Sample
 from bpsp_opt.reformulate.magnitudes import Typical
 from bpsp_opt.reformulate.relaxed import Event, Relaxed
 
@@ -33,6 +35,11 @@ def with_excuses(relaxed: Relaxed, events: list[Event]) -> Form:
         matrix=replace(form.matrix, value=widened(form.matrix.value)),
         rhs=Entries(form.rhs.base, widened(form.rhs).slopes - excuses),
     )
+
+
+def with_holds(sample: Sample, is_held: Mask) -> Sample:
+    """With the features of events that hold where `is_held` says, which is events x scenarios."""
+    return Sample(np.vstack([sample.features, ~is_held]))
 
 
 def committed_to(relaxed: Relaxed, events: list[Event]) -> Relaxed:
