@@ -28,6 +28,8 @@ from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort
 from bpsp_opt.progress import progress
 from bpsp_opt.recourse.program import Program
+from bpsp_opt.recourse.usage import Usage
+from bpsp_opt.reformulate.elastic import without_costs
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 
 FEWEST_SCENARIOS = 32  # with fewer, the extensive form is quicker at any size
@@ -37,6 +39,7 @@ THINNING = 8  # a large sample starts from the solution for this fraction of it
 THINNED_GAP = 1e-4  # to which a thinned sample is solved for a start
 # The first radius of the trust region, as a share of a typical decision: after a good start, and a rough one.
 NEAR, FAR = 0.02, 0.1
+MISSING_GAP = 0.1  # to which the least miss of the rows is found, since only its sign matters
 BOUNDING_SHARE = 0.2  # of the overtime may go to a bound, once time is up
 
 
@@ -81,11 +84,14 @@ class Benders:
             if (start := rough.x) is None:
                 raise GaveUp("a few of the scenarios give no decision to start from")
         typical = np.abs(start).sum() / max(1, np.count_nonzero(start)) or TYPICAL_SIZE
-        master = _master(sampled, effort.gap, warm)
+        master, radius = _master(sampled, effort.gap, warm), reach * max(typical, 1.0)
         with progress("Benders cuts") as step:
-            answer = self._search(whole, effort, Descent(master, reach * max(typical, 1.0), step), start, warm.x)
+            answer = self._search(whole, effort, Descent(master, radius, step), start, warm.x)
         solution = Solution.of(sampled.program, answer)
         if isinstance(master, PricedMaster):
+            is_missed = answer.ending != "time_limit" and (answer.z is None or master.breaks(answer.z))
+            if answer.ending == "infeasible" or (is_missed and _is_out_of_reach(sampled, start, radius)):
+                return Solution("infeasible")
             solution = master.completed(solution, answer, sampled)
         elif master.instance.integer.any():  # a weak relaxation's duals would mislead
             solution = replace(solution, duals=None)
@@ -145,6 +151,22 @@ def _master(sampled: SampledProgram, gap: float, warm: WarmStart) -> Master:
     if sampled.coupling is not None:
         return PricedMaster(sampled, gap)
     return (MeanMaster if sampled.measure is None else TailMaster)(sampled, gap, warm)
+
+
+def _is_out_of_reach(sampled: SampledProgram, x: Floats, radius: float) -> bool:
+    """Whether a bound shows that the rows that hold on average must be missed, even with no costs or integers."""
+    assert sampled.coupling is not None
+    relaxation = sampled.program.relaxation
+    program = Program(
+        relaxation.original, relaxation.typical, relaxation.backend, (without_costs(relaxation.form), relaxation.units)
+    )
+    averages = [replace(average, constant=0.0) for average in sampled.averages]
+    costless = SampledProgram(program, averages, None, sampled.coupling, Usage(program, sampled.coupling.rows))
+    master = PricedMaster(costless, MISSING_GAP)
+    with progress("Benders cuts") as step:
+        descent = Descent(master, radius, step)
+        start = descent.feasible_start(x)
+        return start is None or descent.descend(start, MISSING_GAP).bound > master.excusable
 
 
 def _has_integer_recourse(sampled: SampledProgram) -> bool:

@@ -61,6 +61,8 @@ class IntegerSearch:
         if is_whole:
             self._keep(start)
         relaxed = self.descent.descend(start, FINE)  # its cuts are cheap, and mostly stay useful
+        if relaxed.z is not None and master.is_hopeless(relaxed.z):
+            return "stopped"
         self.bound, self.duals = relaxed.bound, relaxed.duals
         master.insist()
         if is_whole:
@@ -154,12 +156,18 @@ class IntegerSearch:
             self.descent.step()
             met = [np.array(saved.col_value) for saved in master.highs.model.getSavedMipSolutions()][-TRIED:-1]
             master.highs.set_integer(self.integers, False)
-            for z in [] if self._is_within(self.gap) else [answer.z, *met]:
-                self._consider(np.where(master.instance.integer, np.rint(z), z))
+            tried = [] if self._is_within(self.gap) else [answer.z, *met]
+            truths = [self._consider(np.where(master.instance.integer, np.rint(z), z)) for z in tried]
             if self._is_within(self.gap):
                 return "converged"
             long_solves += answer.ending == "stopped"
-            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or master.breaks(answer.z):
+            # A penalty can hide in an estimate of cost, and then only the true estimates show it.
+            is_stuck = master.breaks(answer.z) or (
+                truths[0] is not None
+                and master.breaks(truths[0])
+                and master.objective(truths[0]) - answer.bound <= master.tolerance(truths[0], self.gap)
+            )
+            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or is_stuck:
                 return "time_limit" if answer.ending == "time_limit" else "stopped"
         return "stopped"
 
@@ -183,7 +191,7 @@ class IntegerSearch:
         self._refined.add(key)
         rough = self._with_integers_of(there, ROUGH).z
         assert rough is not None
-        if master.objective(rough) - master.tolerance(rough, ROUGH) < least:
+        if master.objective(rough) - master.tolerance(rough, ROUGH) < least and not master.is_hopeless(rough):
             self._with_integers_of(rough, min(self.gap / 4, FINE) if self.settles else self.effort.gap)
         return there
 

@@ -69,6 +69,10 @@ class Master:
         """Raise those that `z` shows to be too low. False if there are none."""
         return False
 
+    def is_hopeless(self, z: Floats) -> bool:
+        """Whether `z`, the best point within some bounds, shows that no point there keeps those rows."""
+        return False
+
     def insist(self) -> None:
         """Make every penalty prohibitive."""
 

@@ -74,6 +74,11 @@ class PricedMaster(Master):
         missed = z[self._slacks].reshape(2, -1).sum(axis=0)
         return np.where(missed > self._allowed, missed, 0)
 
+    @property
+    def excusable(self) -> float:
+        """The most that is paid for misses that are only rounding."""
+        return float(2 * self.penalty @ self._allowed)
+
     def breaks(self, z: Floats) -> bool:
         return bool(self._missed(z).any())
 
@@ -81,6 +86,10 @@ class PricedMaster(Master):
         is_rough = self.gap > self._last_gap
         is_low = self.penalty * self._missed(z) > is_rough * self.tolerance(z, self.gap) / len(self.rows)
         return self._charge(np.where(is_low, PENALTY_GROWTH * self.penalty, self.penalty))
+
+    def is_hopeless(self, z: Floats) -> bool:
+        paid = self.penalty * self._missed(z) * (self.penalty >= self.usage.prohibitive_prices)
+        return bool(paid.sum() > self.tolerance(z, self.gap))
 
     def insist(self) -> None:
         self._charge(self.usage.prohibitive_prices)

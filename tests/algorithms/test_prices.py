@@ -149,3 +149,20 @@ def test_a_proof_ends_with_its_budget_of_work(monkeypatch):
     first, second = (bp.solve(problem, bp.Scenarios({"p": [0.9, 1.1]})) for _ in range(2))
     assert first.status == "local" and first.value < first.bound < 1.05 * first.value
     assert (first.value, first.bound) == (second.value, second.bound)
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_prices_prove_that_a_mean_row_is_out_of_reach(integer):
+    """Even with all the stock and all the help, the mean shortage is 1."""
+    stock, d = cp.Variable(name="stock", integer=integer), cp.Parameter()
+    helped, short = cp.Variable(bounds=[0, 2]), cp.Variable(nonneg=True)
+
+    def solve(most):
+        rows = [stock >= 0, stock <= 5, stock + helped + short >= d, level := short <= most]
+        program = cp.Problem(cp.Minimize(stock + 3 * helped + short), rows)
+        problem = bp.Problem(program, [stock], {"d": d}, "rest", [bp.OnAverage(level)])
+        return bp.solve(problem, bp.Scenarios({"d": [2.0, 6, 10]}), algorithm="benders")
+
+    assert solve(1.0).value == pytest.approx(5 + 3 + 1)
+    with pytest.raises(bp.InfeasibleError, match="on average"):
+        solve(0.99)
