@@ -7,7 +7,7 @@ import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import Descent
-from bpsp_opt.algorithms.benders_integers import IntegerSearch
+from bpsp_opt.algorithms.benders_integers import WEAK, IntegerSearch
 from bpsp_opt.algorithms.benders_master import TREE_BINARIES, Master, MeanMaster
 from bpsp_opt.algorithms.benders_prices import PricedMaster, obstacle_to_prices
 from bpsp_opt.algorithms.benders_products import plannable_apart
@@ -34,6 +34,7 @@ from bpsp_opt.reformulate.units import TYPICAL_SIZE
 
 FEWEST_SCENARIOS = 32  # with fewer, the extensive form is quicker at any size
 FEWEST_TO_BRANCH = 8  # or with many integers, whose every node solves it again
+BRANCHABLE = 2 * SMALL  # entries of an extensive form: with more, a hard search of it takes minutes
 EVALUATIONS = 10  # that take about as long as one solve
 THINNING = 8  # a large sample starts from the solution for this fraction of it
 THINNED_GAP = 1e-4  # to which a thinned sample is solved for a start
@@ -95,7 +96,9 @@ class Benders:
             solution = master.completed(solution, answer, sampled)
         elif master.instance.integer.any():  # a weak relaxation's duals would mislead
             solution = replace(solution, duals=None)
-        if solution.ending == "stopped" and (effort.proves or solution.x is None):
+        if solution.ending == "stopped" and (
+            solution.x is None or (effort.proves and not _will_do(whole, master, answer))
+        ):
             raise GaveUp("it had no proof within its budget of work", solution)
         return solution
 
@@ -151,6 +154,18 @@ def _master(sampled: SampledProgram, gap: float, warm: WarmStart) -> Master:
     if sampled.coupling is not None:
         return PricedMaster(sampled, gap)
     return (MeanMaster if sampled.measure is None else TailMaster)(sampled, gap, warm)
+
+
+def _will_do(sampled: SampledProgram, master: Master, answer: Answer) -> bool:
+    """Whether an unproven answer is so near its bound that branching on a large extensive form is not worth it.
+
+    A user who sets a time limit has chosen their own budget.
+    """
+    assert answer.z is not None
+    is_large = sampled.scenarios * sampled.program.structure.entries > BRANCHABLE
+    if not is_large or _has_integer_recourse(sampled) or clock.is_limited():
+        return False
+    return master.objective(answer.z) - answer.bound <= master.tolerance(answer.z, WEAK)
 
 
 def _is_out_of_reach(sampled: SampledProgram, x: Floats, radius: float) -> bool:

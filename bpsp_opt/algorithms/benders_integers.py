@@ -29,6 +29,7 @@ WEAK = 0.01  # the gap after diving from which products are planned apart
 REWEIGHTINGS = 3  # of a risk measure, for each of which the products are planned
 # Branching on the master: the nodes of one solve, and how many solves may run out of them.
 NODES, PROVING_NODES, LONG_SOLVES = 300, 5000, 3
+ALL_NODES = 30_000  # of all solves, since each of many may stay just short of its own limit
 SAMPLED_ROUNDS = 30
 TRIED = 3  # of the solutions that one master solve meets
 
@@ -73,8 +74,8 @@ class IntegerSearch:
                 break
             self._dive(np.random.default_rng(dive).lognormal(0, SHUFFLE, len(self.integers)))
         is_weak = len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK)
-        if is_weak and self.products is not None and self._plan_apart(self.products) and self.settles:
-            return "stopped"
+        if is_weak and self.products is not None and self._plan_apart(self.products):
+            return "stopped"  # branching on so weak a master would not reach the products' bound
         if self.effort.is_brief and self._is_within(WEAK):
             return "stopped"
         return "converged" if self._is_within(self.gap) else self._branch()
@@ -139,9 +140,10 @@ class IntegerSearch:
         return None if duals is None else self.master.minorant(duals)
 
     def _branch(self) -> Ending:
-        master, long_solves = self.master, 0
+        master, nodes = self.master, PROVING_NODES if self.effort.proves else NODES
+        long_solves, spent = 0, 0
         master.highs.set(mip_improving_solution_save=True, mip_rel_gap=self.gap / 2)
-        master.highs.set(mip_max_nodes=PROVING_NODES if self.effort.proves else NODES)
+        master.highs.set(mip_max_nodes=nodes)
         master.highs.set(**(QUICK_SEARCH if self.settles and self.best is not None else {}))
         for _ in range(SAMPLED_ROUNDS if self.settles else MAX_ROUNDS):
             master.highs.set_integer(self.integers, True)
@@ -154,6 +156,7 @@ class IntegerSearch:
             if answer.z is None:
                 return answer.ending
             self.descent.step()
+            spent += master.highs.model.getInfo().mip_node_count
             met = [np.array(saved.col_value) for saved in master.highs.model.getSavedMipSolutions()][-TRIED:-1]
             master.highs.set_integer(self.integers, False)
             tried = [] if self._is_within(self.gap) else [answer.z, *met]
@@ -167,7 +170,7 @@ class IntegerSearch:
                 and master.breaks(truths[0])
                 and master.objective(truths[0]) - answer.bound <= master.tolerance(truths[0], self.gap)
             )
-            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or is_stuck:
+            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or spent > ALL_NODES or is_stuck:
                 return "time_limit" if answer.ending == "time_limit" else "stopped"
         return "stopped"
 

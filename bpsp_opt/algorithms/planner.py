@@ -64,7 +64,7 @@ class Planner:
         best = self._with_milder_penalties(sampled, start)
         if best.status in ("optimal", "infeasible") or (best.x is not None and best.objection is None):
             return best
-        unfinished: list[tuple[Algorithm, Solution]] = []
+        unfinished: list[Verified] = []
         failure: Exception | None = None
         for algorithm in self._queue(sampled):
             try:
@@ -72,8 +72,11 @@ class Planner:
             except (SolverError, ModelError) as error:
                 self.trace.record(algorithm.title, sampled.scenarios, "gave up", str(error))
                 if isinstance(error, GaveUp) and error.best is not None:
-                    unfinished.append((algorithm, error.best))
+                    unfinished.append(self._verified(algorithm, sampled, error.best))
                     warm.x = error.best.x
+                    # With integers, the next algorithm may take many times as long over the last digits.
+                    if unfinished[-1].status == "optimal" and sampled.program.form.integer.any():
+                        return unfinished[-1]
                 failure = error if failure is None or isinstance(failure, GaveUp) else failure
                 continue
             found = self._verified(algorithm, sampled, solution)
@@ -83,8 +86,8 @@ class Planner:
             if found.objection is None or clock.is_late():
                 break
             failure = failure or GaveUp(found.objection)
-        for algorithm, solution in unfinished if best.status != "optimal" else ():
-            best = _better(best, self._verified(algorithm, sampled, solution))
+        for found in unfinished if best.status != "optimal" else ():
+            best = _better(best, found)
         if best.x is not None or best.status == "time_limit":
             return best
         if failure is None or isinstance(failure, GaveUp):

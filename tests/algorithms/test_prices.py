@@ -166,3 +166,15 @@ def test_prices_prove_that_a_mean_row_is_out_of_reach(integer):
     assert solve(1.0).value == pytest.approx(5 + 3 + 1)
     with pytest.raises(bp.InfeasibleError, match="on average"):
         solve(0.99)
+
+
+@pytest.mark.parametrize("branchable", [0, np.inf])
+def test_an_unproven_plan_goes_on_to_the_extensive_form_only_if_that_is_small(branchable, monkeypatch):
+    monkeypatch.setattr("bpsp_opt.algorithms.benders.BRANCHABLE", branchable)
+    monkeypatch.setattr("bpsp_opt.algorithms.benders.Benders.defers", lambda *_: None)
+    monkeypatch.setattr("bpsp_opt.algorithms.benders_integers.ALL_NODES", -1)
+    monkeypatch.setattr("bpsp_opt.algorithms.benders_integers.DIVES", 0)
+    dense = bank.large_program("benders", 0, decisions=10, scenarios=6, integer=True)
+    result = bp.solve(dense.problem("stacked"), dense.scenarios, tol=1e-6)
+    assert result.algorithm == ("extensive" if branchable else "benders")
+    assert result.bound - 1e-6 <= dense.optimum() <= result.value + 1e-6 <= 1.01 * result.bound
