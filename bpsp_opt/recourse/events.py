@@ -74,8 +74,9 @@ class Events:
         """
         shares = self._holding(x, average.sample) @ average.weights
         for group in self._groups:
-            failing, risks = ~self._possible(group, x, average.sample) @ average.weights, 1 - self.levels[group.places]
-            shares[group.places] = 1 - risks * (failing / risks).max()
+            own, risks = self._possible(group, x, average.sample) @ average.weights, 1 - self.levels[group.places]
+            used = (1 - own) / risks
+            shares[group.places] = own - risks * (used.max() - used)
         return shares
 
     @property
