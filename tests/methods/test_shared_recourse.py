@@ -92,3 +92,12 @@ def test_a_pool_that_would_do_for_any_one_ward_is_not_counted_for_all():
     found = bp.evaluate(wards.problem(), {"staff": np.full(3, staff)}, bp.Scenarios({"need": needs})).constraints
     assert np.mean(lacking <= POOL) > wards.level > most
     assert most - 0.02 <= found["achieved"].mean() <= most and not found["met"].any()
+
+
+def test_a_near_miss_that_another_limit_holds_in_place_is_not_called_unreachable():
+    staff, short, need = cp.Variable(name="staff"), cp.Variable(nonneg=True), cp.Parameter()
+    rows = [staff + short >= need, level := short <= 0, average := short <= 1.7]
+    relax = [bp.Chance(level, 0.8), bp.OnAverage(average)]
+    problem = bp.Problem(cp.Problem(cp.Minimize(2 * staff + short), rows), [staff], {"need": need}, "rest", relax)
+    result = bp.solve(problem, bp.Scenarios({"need": [10, 20, 120]}, [0.7999, 0.1901, 0.01]))
+    assert result.constraints["met"].all() and result.decision["staff"] >= 20 - 1e-6

@@ -189,7 +189,8 @@ class _Allowances:
     def __init__(self, first: Floats, targets: Floats, is_tuned: Mask) -> None:
         self.current, self.targets, self.is_tuned = first, targets, is_tuned
         self.safe, self.unsafe = np.zeros(len(first)), np.full(len(first), np.inf)
-        self.tries = 0
+        self.tries, self.stalls = 0, 0
+        self.last_shares = np.full(len(first), np.nan)
         self.last_x: Floats | None = None
 
     def advance(self, shares: Floats, x: Floats | None, has_answer: bool) -> bool:
@@ -207,13 +208,16 @@ class _Allowances:
         if not has_answer:
             self.safe = np.where(is_narrow & ~passes, self.safe / REOPENING, self.safe)
 
+        # A near miss asks for a tiny step, which may change nothing. So the steps double until something moves.
+        self.stalls = self.stalls + 1 if not has_answer and np.array_equal(shares, self.last_shares) else 0
         step = np.clip((1 - CLOSE / 2) * risk / np.maximum(1 - shares, ROUNDING), 1 / LARGEST_STEP, LARGEST_STEP)
+        step = np.where(passes, step, np.maximum(step ** (2**self.stalls), 1 / LARGEST_STEP))
         guess = self.current * step ** (1.0 if is_early else 1.5)
         is_bracketed = (self.safe > 0) & np.isfinite(self.unsafe)
         is_inside = is_early & (self.safe < guess) & (guess < self.unsafe)
         guess = np.where(is_bracketed & ~is_inside, np.sqrt(self.safe * self.unsafe), guess)
         self.current = np.where(is_settled, self.current, guess)
-        self.tries, self.last_x = self.tries + 1, x
+        self.tries, self.last_x, self.last_shares = self.tries + 1, x, shares
         return True
 
 
