@@ -7,7 +7,7 @@ import numpy as np
 
 from bpsp_opt import clock
 from bpsp_opt.algorithms.benders_descent import Descent
-from bpsp_opt.algorithms.benders_integers import IntegerSearch
+from bpsp_opt.algorithms.benders_integers import WEAK, IntegerSearch
 from bpsp_opt.algorithms.benders_master import TREE_BINARIES, Master, MeanMaster
 from bpsp_opt.algorithms.benders_prices import PricedMaster, obstacle_to_prices
 from bpsp_opt.algorithms.benders_products import plannable_apart
@@ -28,15 +28,19 @@ from bpsp_opt.arrays import Floats
 from bpsp_opt.backends.answer import Answer, Effort
 from bpsp_opt.progress import progress
 from bpsp_opt.recourse.program import Program
+from bpsp_opt.recourse.usage import Usage
+from bpsp_opt.reformulate.elastic import without_costs
 from bpsp_opt.reformulate.units import TYPICAL_SIZE
 
 FEWEST_SCENARIOS = 32  # with fewer, the extensive form is quicker at any size
 FEWEST_TO_BRANCH = 8  # or with many integers, whose every node solves it again
+BRANCHABLE = 2 * SMALL  # entries of an extensive form: with more, a hard search of it takes minutes
 EVALUATIONS = 10  # that take about as long as one solve
 THINNING = 8  # a large sample starts from the solution for this fraction of it
 THINNED_GAP = 1e-4  # to which a thinned sample is solved for a start
 # The first radius of the trust region, as a share of a typical decision: after a good start, and a rough one.
 NEAR, FAR = 0.02, 0.1
+MISSING_GAP = 0.1  # to which the least miss of the rows is found, since only its sign matters
 BOUNDING_SHARE = 0.2  # of the overtime may go to a bound, once time is up
 
 
@@ -81,15 +85,20 @@ class Benders:
             if (start := rough.x) is None:
                 raise GaveUp("a few of the scenarios give no decision to start from")
         typical = np.abs(start).sum() / max(1, np.count_nonzero(start)) or TYPICAL_SIZE
-        master = _master(sampled, effort.gap, warm)
+        master, radius = _master(sampled, effort.gap, warm), reach * max(typical, 1.0)
         with progress("Benders cuts") as step:
-            answer = self._search(whole, effort, Descent(master, reach * max(typical, 1.0), step), start, warm.x)
+            answer = self._search(whole, effort, Descent(master, radius, step), start, warm.x)
         solution = Solution.of(sampled.program, answer)
         if isinstance(master, PricedMaster):
+            is_missed = answer.ending != "time_limit" and (answer.z is None or master.breaks(answer.z))
+            if answer.ending == "infeasible" or (is_missed and _is_out_of_reach(sampled, start, radius)):
+                return Solution("infeasible")
             solution = master.completed(solution, answer, sampled)
         elif master.instance.integer.any():  # a weak relaxation's duals would mislead
             solution = replace(solution, duals=None)
-        if solution.ending == "stopped" and (effort.proves or solution.x is None):
+        if solution.ending == "stopped" and (
+            solution.x is None or (effort.proves and not _will_do(whole, master, answer))
+        ):
             raise GaveUp("it had no proof within its budget of work", solution)
         return solution
 
@@ -145,6 +154,34 @@ def _master(sampled: SampledProgram, gap: float, warm: WarmStart) -> Master:
     if sampled.coupling is not None:
         return PricedMaster(sampled, gap)
     return (MeanMaster if sampled.measure is None else TailMaster)(sampled, gap, warm)
+
+
+def _will_do(sampled: SampledProgram, master: Master, answer: Answer) -> bool:
+    """Whether an unproven answer is so near its bound that branching on a large extensive form is not worth it.
+
+    A user who sets a time limit has chosen their own budget.
+    """
+    assert answer.z is not None
+    is_large = sampled.scenarios * sampled.program.structure.entries > BRANCHABLE
+    if not is_large or _has_integer_recourse(sampled) or clock.is_limited():
+        return False
+    return master.objective(answer.z) - answer.bound <= master.tolerance(answer.z, WEAK)
+
+
+def _is_out_of_reach(sampled: SampledProgram, x: Floats, radius: float) -> bool:
+    """Whether a bound shows that the rows that hold on average must be missed, even with no costs or integers."""
+    assert sampled.coupling is not None
+    relaxation = sampled.program.relaxation
+    program = Program(
+        relaxation.original, relaxation.typical, relaxation.backend, (without_costs(relaxation.form), relaxation.units)
+    )
+    averages = [replace(average, constant=0.0) for average in sampled.averages]
+    costless = SampledProgram(program, averages, None, sampled.coupling, Usage(program, sampled.coupling.rows))
+    master = PricedMaster(costless, MISSING_GAP)
+    with progress("Benders cuts") as step:
+        descent = Descent(master, radius, step)
+        start = descent.feasible_start(x)
+        return start is None or descent.descend(start, MISSING_GAP).bound > master.excusable
 
 
 def _has_integer_recourse(sampled: SampledProgram) -> bool:

@@ -29,6 +29,7 @@ WEAK = 0.01  # the gap after diving from which products are planned apart
 REWEIGHTINGS = 3  # of a risk measure, for each of which the products are planned
 # Branching on the master: the nodes of one solve, and how many solves may run out of them.
 NODES, PROVING_NODES, LONG_SOLVES = 300, 5000, 3
+ALL_NODES = 30_000  # of all solves, since each of many may stay just short of its own limit
 SAMPLED_ROUNDS = 30
 TRIED = 3  # of the solutions that one master solve meets
 
@@ -61,6 +62,8 @@ class IntegerSearch:
         if is_whole:
             self._keep(start)
         relaxed = self.descent.descend(start, FINE)  # its cuts are cheap, and mostly stay useful
+        if relaxed.z is not None and master.is_hopeless(relaxed.z):
+            return "stopped"
         self.bound, self.duals = relaxed.bound, relaxed.duals
         master.insist()
         if is_whole:
@@ -71,8 +74,8 @@ class IntegerSearch:
                 break
             self._dive(np.random.default_rng(dive).lognormal(0, SHUFFLE, len(self.integers)))
         is_weak = len(self.integers) > FEW_INTEGERS and not self._is_within(WEAK)
-        if is_weak and self.products is not None and self._plan_apart(self.products) and self.settles:
-            return "stopped"
+        if is_weak and self.products is not None and self._plan_apart(self.products):
+            return "stopped"  # branching on so weak a master would not reach the products' bound
         if self.effort.is_brief and self._is_within(WEAK):
             return "stopped"
         return "converged" if self._is_within(self.gap) else self._branch()
@@ -137,9 +140,10 @@ class IntegerSearch:
         return None if duals is None else self.master.minorant(duals)
 
     def _branch(self) -> Ending:
-        master, long_solves = self.master, 0
+        master, nodes = self.master, PROVING_NODES if self.effort.proves else NODES
+        long_solves, spent = 0, 0
         master.highs.set(mip_improving_solution_save=True, mip_rel_gap=self.gap / 2)
-        master.highs.set(mip_max_nodes=PROVING_NODES if self.effort.proves else NODES)
+        master.highs.set(mip_max_nodes=nodes)
         master.highs.set(**(QUICK_SEARCH if self.settles and self.best is not None else {}))
         for _ in range(SAMPLED_ROUNDS if self.settles else MAX_ROUNDS):
             master.highs.set_integer(self.integers, True)
@@ -152,14 +156,21 @@ class IntegerSearch:
             if answer.z is None:
                 return answer.ending
             self.descent.step()
+            spent += master.highs.model.getInfo().mip_node_count
             met = [np.array(saved.col_value) for saved in master.highs.model.getSavedMipSolutions()][-TRIED:-1]
             master.highs.set_integer(self.integers, False)
-            for z in [] if self._is_within(self.gap) else [answer.z, *met]:
-                self._consider(np.where(master.instance.integer, np.rint(z), z))
+            tried = [] if self._is_within(self.gap) else [answer.z, *met]
+            truths = [self._consider(np.where(master.instance.integer, np.rint(z), z)) for z in tried]
             if self._is_within(self.gap):
                 return "converged"
             long_solves += answer.ending == "stopped"
-            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or master.breaks(answer.z):
+            # A penalty can hide in an estimate of cost, and then only the true estimates show it.
+            is_stuck = master.breaks(answer.z) or (
+                truths[0] is not None
+                and master.breaks(truths[0])
+                and master.objective(truths[0]) - answer.bound <= master.tolerance(truths[0], self.gap)
+            )
+            if answer.ending == "time_limit" or long_solves == LONG_SOLVES or spent > ALL_NODES or is_stuck:
                 return "time_limit" if answer.ending == "time_limit" else "stopped"
         return "stopped"
 
@@ -183,7 +194,7 @@ class IntegerSearch:
         self._refined.add(key)
         rough = self._with_integers_of(there, ROUGH).z
         assert rough is not None
-        if master.objective(rough) - master.tolerance(rough, ROUGH) < least:
+        if master.objective(rough) - master.tolerance(rough, ROUGH) < least and not master.is_hopeless(rough):
             self._with_integers_of(rough, min(self.gap / 4, FINE) if self.settles else self.effort.gap)
         return there
 
