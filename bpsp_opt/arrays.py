@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-Array: TypeAlias = Any  # an ndarray, or autograd's tracer of one
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Sparse: TypeAlias = sparse.csr_array
-Shape: TypeAlias = tuple[int, ...]
+type Array = Any  # an ndarray, or autograd's tracer of one
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool_]
+type Sparse = sparse.csr_array
+type Shape = tuple[int, ...]
 
 MAX_SCENARIOS = 10_000_000
 MAX_VALUES = 250_000_000  # numbers in one array of scenarios or draws: 2 GB
@@ -23,11 +23,8 @@ MAX_VALUES = 250_000_000  # numbers in one array of scenarios or draws: 2 GB
 # larger block freed. This block is never touched, and halves the time of a large gradient.
 np.empty(31 << 20, dtype=np.uint8)
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def quietly(function: Callable[P, R]) -> Callable[P, R]:
+def quietly[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run without NumPy's floating-point warnings, for code that checks its own results."""
 
     @wraps(function)

@@ -77,7 +77,7 @@ class Months(Calendar):
         return starts.where(dates.day != 1, dates.normalize())
 
     def stamps(self, first: pd.Timestamp, count: int) -> pd.Index:
-        months = np.datetime64(first, "M") + self.months * np.arange(count)
+        months = np.datetime64(first, "M") + np.timedelta64(self.months, "M") * np.arange(count)
         return pd.DatetimeIndex(months.astype("datetime64[us]"))
 
 

@@ -4,21 +4,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def usable_cores() -> int:
-    """The machine's cores, or fewer if one of the usual variables says so."""
+    """The cores that this process may use, or fewer if one of the usual variables says so."""
     asked = (os.environ.get(name, "").partition(",")[0].strip() for name in THREAD_COUNTS)
-    return min([os.cpu_count() or 1, *(int(count) for count in asked if count.isdecimal() and int(count))])
+    return min([os.process_cpu_count() or 1, *(int(count) for count in asked if count.isdecimal() and int(count))])
 
 
-def on_all_cores(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def on_all_cores[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`map` in threads, for independent solves that release the GIL, as HiGHS's do."""
     if (threads := min(len(items), usable_cores())) < 2:
         yield from map(function, items)

@@ -126,7 +126,7 @@ class Scenarios:
         self.groups = None if self.groups is None else self.groups[~blank]
 
     @classmethod
-    def from_xarray(cls, dataset: Any) -> "Scenarios":
+    def from_xarray(cls, dataset: Any) -> Scenarios:
         """Scenarios from the predictive draws of PyMC, NumPyro or Stan.
 
         Parameters
@@ -157,7 +157,7 @@ class Scenarios:
         )
 
     @classmethod
-    def from_quantiles(cls, name: str, table: Any, n: int = 1024, history: Any = None, seed: int = 0) -> "Scenarios":
+    def from_quantiles(cls, name: str, table: Any, n: int = 1024, history: Any = None, seed: int = 0) -> Scenarios:
         """Scenarios from another forecaster's quantiles.
 
         Parameters
@@ -218,7 +218,7 @@ class Scenarios:
         """
         return list(self._values)
 
-    def assign(self, **changes: Any) -> "Scenarios":
+    def assign(self, **changes: Any) -> Scenarios:
         """Ask what would happen if some quantities had other values.
 
         Scenarios have no model behind them, so nothing else is recomputed. `Posterior.assign` does recompute.

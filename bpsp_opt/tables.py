@@ -5,7 +5,7 @@ from decimal import Decimal
 from importlib import import_module
 from itertools import product
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pandas as pd
 from bpsp_opt.arrays import Array, Shape
 from bpsp_opt.errors import DataError, listing
 
-Labels: TypeAlias = tuple[Any, ...]  # per axis, a pandas Index or None
+type Labels = tuple[Any, ...]  # per axis, a pandas Index or None
 MAX_LABELS = 20_000_000
 
 

@@ -18,12 +18,12 @@ class Node:
     upper: Floats = field(compare=False)
     branch: tuple[int, int, float] | None = field(default=None, compare=False)
 
-    def fixing(self, column: int, side: int, distance: float = 0.0) -> "Node":
+    def fixing(self, column: int, side: int, distance: float = 0.0) -> Node:
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[column] = upper[column] = (lower, upper)[side][column]
         return Node(self.bound, lower, upper, (column, side, distance) if distance else None)
 
-    def split(self, column: int, value: float) -> list["Node"]:
+    def split(self, column: int, value: float) -> list[Node]:
         """Below and above a value that is not whole."""
         lower, upper = self.lower.copy(), self.upper.copy()
         upper[column], lower[column] = np.floor(value), np.ceil(value)

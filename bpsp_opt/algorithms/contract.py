@@ -34,7 +34,7 @@ class SampledProgram:
     def scenarios(self) -> int:
         return sum(len(average.sample) for average in self.averages)
 
-    def of(self, *averages: Average) -> "SampledProgram":
+    def of(self, *averages: Average) -> SampledProgram:
         """The same program and coupling, with these averages for its objective."""
         return replace(self, averages=averages, measure=None)
 
@@ -62,7 +62,7 @@ class Solution:
     prices: Floats | None = None
 
     @classmethod
-    def of(cls, program: Program, answer: Answer) -> "Solution":
+    def of(cls, program: Program, answer: Answer) -> Solution:
         """From an instance that starts with the program's shared rows and columns."""
         x = None if answer.z is None else answer.z[: program.form.decisions]
         duals = None if answer.duals is None else answer.duals[: len(program.structure.shared_rows)]

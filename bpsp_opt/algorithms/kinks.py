@@ -18,7 +18,7 @@ class Kinks:
     mass: Floats
 
     @classmethod
-    def from_rows(cls, link: Ints, position: Floats, mass: Floats) -> "Kinks":
+    def from_rows(cls, link: Ints, position: Floats, mass: Floats) -> Kinks:
         """From one row of kinks per entry of `link`; rows are sorted within, but not yet among themselves."""
         if (mass == mass[:, :1]).all():
             position, mass = np.sort(position, axis=1), np.broadcast_to(mass, position.shape)
@@ -33,7 +33,7 @@ class Kinks:
         return cls(link[starts // position.shape[1]], position.ravel()[starts], total)
 
     @classmethod
-    def merged(cls, parts: list["Kinks"], links: int) -> "Kinks":
+    def merged(cls, parts: list[Kinks], links: int) -> Kinks:
         """In order, with equal positions joined. A link with no kink gets one of no mass."""
         link = np.concatenate([np.zeros(0, dtype=int), *(part.link for part in parts)])
         position = np.concatenate([np.zeros(0), *(part.position for part in parts)])
@@ -50,7 +50,7 @@ class Kinks:
         starts = np.flatnonzero(np.append(True, (np.diff(link) != 0) | (np.diff(position) != 0)))
         return cls(link[starts], position[starts], np.add.reduceat(mass[order], starts))
 
-    def on_integers(self, whole: Mask) -> "Kinks":
+    def on_integers(self, whole: Mask) -> Kinks:
         """The same values where the marked links are whole, with kinks only there: a tighter relaxation."""
         floor: Floats = np.where(whole[self.link], np.floor(self.position), self.position)
         share = self.position - floor

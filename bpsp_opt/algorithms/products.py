@@ -21,7 +21,7 @@ class Products:
     of_column: Ints
 
     @classmethod
-    def of(cls, program: Program) -> "Products":
+    def of(cls, program: Program) -> Products:
         """Blocks that see one decision are one product. It takes in the rows that touch no other, and their columns."""
         form, (m, n) = program.form, program.form.shape
         row, column, is_shared = form.matrix.row, form.matrix.column, program.structure.row_block < 0

@@ -48,7 +48,7 @@ class Verified:
         distance = self.value - self.bound
         return 0.0 if distance == 0 else distance / abs(self.value) if self.value else distance * np.inf
 
-    def unproven(self) -> "Verified":
+    def unproven(self) -> Verified:
         """For a decision that is the best only for a stand-in of the user's program."""
         return replace(self, status="local") if self.status == "optimal" else self
 

@@ -55,7 +55,7 @@ class Evaluation(Reported, Portable):
     """
 
     def __init__(
-        self, job: Job, assessment: Assessment, variance_of_risk: Callable[["Evaluation"], float] | None = None
+        self, job: Job, assessment: Assessment, variance_of_risk: Callable[[Evaluation], float] | None = None
     ) -> None:
         self._sign, self._assessment, self._variance_of_risk = job.sign, assessment, variance_of_risk
         self._has_no_mean = bool(assessment.infeasible_share or (assessment.unsupported and job.risk is None))

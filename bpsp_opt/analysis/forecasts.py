@@ -1,5 +1,6 @@
 """`Forecasts`: from a past to the sources that a backtest decides under."""
 
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import signature
@@ -41,7 +42,7 @@ class Forecasts:
             made = demand_model(
                 past, self.horizon, **self.known | ({} if stockouts is None else {"stockouts": stockouts})
             )
-        elif stockouts is not None and "stockouts" in signature(self.model).parameters:
+        elif stockouts is not None and "stockouts" in signature(self.model, annotation_format=Format.STRING).parameters:
             made = self.model(past, stockouts=stockouts)
         else:
             made = self.model(past)

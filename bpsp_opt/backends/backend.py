@@ -40,7 +40,7 @@ class Backend:
     def takes_cones(self) -> bool:
         return self.language == "cvxpy" or self.solver is None
 
-    def for_recourse_of(self, form: Form) -> "Backend":
+    def for_recourse_of(self, form: Form) -> Backend:
         """A user's solver may be set to stop early, so it evaluates only what the library's own cannot."""
         has_integers = form.integer[form.decisions :].any()
         needs_users = form.nonlinear or form.sos or (has_integers and not form.is_linear)

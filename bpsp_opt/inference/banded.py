@@ -48,7 +48,7 @@ class BandedRoot:
     is_summed: bool  # whether the band is in the coordinates' running sums
 
     @classmethod
-    def at(cls, density: Density, points: Floats, sd: Floats, tracks: Ints) -> "BandedRoot | None":
+    def at(cls, density: Density, points: Floats, sd: Floats, tracks: Ints) -> BandedRoot | None:
         """None if the curvature has no band."""
         unit = np.median(sd[tracks], axis=1, keepdims=True)
 

@@ -25,7 +25,7 @@ class Parametric:
     def latents(self, points: Floats) -> dict[str, Floats]:
         return self.density.constrain(self.q.draw(self.q.noise(points)))
 
-    def independent(self, count: int) -> list["Parametric"]:
+    def independent(self, count: int) -> list[Parametric]:
         return [self] * count
 
 
@@ -46,7 +46,7 @@ class Prior:
         values = run(self.order, realise)
         return {op.name: values[op] for op in self.spans}
 
-    def independent(self, count: int) -> list["Prior"]:
+    def independent(self, count: int) -> list[Prior]:
         return [self] * count
 
 
@@ -66,14 +66,14 @@ class Particles:
         index = np.searchsorted(self._cumulative[0], points[:, 0]) if self.width else np.zeros(len(points), int)
         return {name: array[index] for name, array in self.values.items()}
 
-    def independent(self, count: int) -> list["Particles"]:
+    def independent(self, count: int) -> list[Particles]:
         """Up to `count` parts that share no Monte Carlo error; or this whole, if it is taken as exact."""
         if self.sets is None:
             return [self] * count
         parts = (self.sets % count == k for k in range(count))
         return [self._part(own) for own in parts if own.any()]
 
-    def _part(self, own: Ints) -> "Particles":
+    def _part(self, own: Ints) -> Particles:
         return Particles({name: x[own] for name, x in self.values.items()}, self.weights[own])
 
 
@@ -95,7 +95,7 @@ class IndependentParticles(Particles):
     def latents(self, points: Floats) -> dict[str, Floats]:
         return self._at(np.array([row.searchsorted(u) for row, u in zip(self._cumulative, points.T)]).T)
 
-    def _part(self, own: Ints) -> "IndependentParticles":
+    def _part(self, own: Ints) -> IndependentParticles:
         index = np.nonzero(own.T)[1].reshape(self.width, -1).T
         return IndependentParticles(self._at(index), np.take_along_axis(self.weights, index, 0), None, self.block_of)
 

@@ -86,4 +86,4 @@ def to_arviz(model: Model, chains: dict[str, Floats]) -> Any:
             pointwise, rows = pointwise[:, present], {f"{seen.name}_cell": np.flatnonzero(present)}
         groups["log_likelihood"][seen.name] = labelled(pointwise, sample | rows)
     datasets: dict[str, Any] = {name: xr.Dataset(group) for name, group in groups.items() if group}
-    return arviz.InferenceData(**datasets) if arviz.__version__.startswith("0.") else xr.DataTree.from_dict(datasets)
+    return xr.DataTree.from_dict(datasets)

@@ -74,7 +74,7 @@ class Posterior(Portable, Reported):
         self._refined: dict[int, tuple[Belief, Sampling]] = {}
 
     @classmethod
-    def from_draws(cls, model: Model, draws: Any) -> "Posterior":
+    def from_draws(cls, model: Model, draws: Any) -> Posterior:
         """Make a posterior from latents that were drawn elsewhere, as by PyMC, NumPyro or Stan.
 
         Parameters
@@ -181,7 +181,7 @@ class Posterior(Portable, Reported):
         sd = np.std(table - middle, axis=0)
         return pd.DataFrame({"mean": table.mean(0), "sd": sd, "q05": low, "q50": middle, "q95": high}, names)
 
-    def assign(self, **changes: Any) -> "Posterior":
+    def assign(self, **changes: Any) -> Posterior:
         """Ask a what-if: give new values to some names, and compute again all that depends on them.
 
         Outcomes are drawn again from the same uniform points. Other latents keep their posterior. Earlier what-ifs
@@ -216,13 +216,13 @@ class Posterior(Portable, Reported):
         """The names that the what-ifs reach."""
         return self.changes.changed_names(self.model) if self.changes else frozenset()
 
-    def holding(self, belief: Belief, family: str) -> "Posterior":
+    def holding(self, belief: Belief, family: str) -> Posterior:
         """The same model and what-ifs, under another belief about the latents."""
         other = Posterior(self.model, belief, family)
         other.changes = self.changes
         return other
 
-    def refine(self, seed: int = 0, time_limit: float | None = None) -> "Posterior":
+    def refine(self, seed: int = 0, time_limit: float | None = None) -> Posterior:
         """Find the posterior itself: by importance weights where they are reliable, and otherwise by HMC.
 
         Independent parts of the model are searched for modes, weighted and sampled each on its own.
@@ -280,7 +280,7 @@ class Posterior(Portable, Reported):
 
         Returns
         -------
-        InferenceData, or a DataTree from ArviZ 1.0 on
+        DataTree
 
         Examples
         --------

@@ -36,7 +36,7 @@ class Preconditioner:
     @quietly
     def at(
         cls, density: Density, points: Floats, sd: Floats, blocks: Blocks | None = None, floor: Array = 0.0
-    ) -> "Preconditioner":
+    ) -> Preconditioner:
         """From the curvature averaged over some points. No coordinate's own curvature is taken as below `floor`."""
         blocks = density.blocks if blocks is None else blocks
         least = floor * sd**2
@@ -101,7 +101,7 @@ class Preconditioner:
         held = [self.border, *self.roots.groups, *(band.tracks for band in self.bands)]
         return any(np.abs(np.log(self.sd[own] / sd[own])).max(initial=0) > STALE for own in held)
 
-    def moved(self, places: Ints, sd: Floats) -> "Preconditioner":
+    def moved(self, places: Ints, sd: Floats) -> Preconditioner:
         """With each coordinate at a new place among `len(sd)`. The others are uncorrelated, with their `sd`."""
         sd, coupling = sd.copy(), np.zeros((len(self.border), len(sd)))
         sd[places], coupling[:, places] = self.sd, self.coupling
@@ -109,7 +109,7 @@ class Preconditioner:
         bands = [replace(band, tracks=places[band.tracks]) for band in self.bands]
         return Preconditioner(sd, places[self.border], self.border_root, roots, bands, coupling)
 
-    def refitted(self, draws: Floats, effective: float) -> "Preconditioner":
+    def refitted(self, draws: Floats, effective: float) -> Preconditioner:
         """Corrected by the spread of draws, which are worth `effective` independent ones."""
         scaled = (draws - draws.mean(axis=0)) / self.sd
         border_root = self.border_root

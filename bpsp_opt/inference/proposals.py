@@ -88,7 +88,7 @@ class Proposal:
         return _log_total(self._by_component(z))
 
     @quietly
-    def refitted(self, z: Floats, weights: Floats) -> "Proposal":
+    def refitted(self, z: Floats, weights: Floats) -> Proposal:
         """One step of expectation-maximisation towards draws, whose weights in each block sum to their worth."""
         shares = np.nan_to_num(sc.softmax(self._by_component(z), axis=0)) * weights
         components = []

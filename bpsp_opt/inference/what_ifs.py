@@ -51,7 +51,7 @@ class WhatIfs:
         original = {name: node.op for name, node in model.named.items()}
         return frozenset(name for name, node in self.named.items() if node.op is not original.get(name))
 
-    def assign(self, name: str, change: Any | Callable[[Scenarios], Any], example: Scenarios) -> "WhatIfs":
+    def assign(self, name: str, change: Any | Callable[[Scenarios], Any], example: Scenarios) -> WhatIfs:
         """With one more change. `example` holds a few scenarios of every name, on which it is tried."""
         watched = _Watched(example)
         if not callable(change):

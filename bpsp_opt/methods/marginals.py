@@ -67,7 +67,7 @@ class _Solve:
         else:
             self.found = anytime.decide(self._job, self._batch, start)
 
-    def reads_as(self, other: "_Solve") -> bool:
+    def reads_as(self, other: _Solve) -> bool:
         return _is_same(self._job, other._job, self._batch.scenarios)
 
     @property

@@ -26,7 +26,7 @@ class Blocks:
         self.count, self.largest = len(self.sizes), int(self.sizes.max(initial=0))
 
     @classmethod
-    def whole(cls, dim: int) -> "Blocks":
+    def whole(cls, dim: int) -> Blocks:
         return cls(np.zeros(dim, dtype=np.intp))
 
     @cached_property
@@ -67,7 +67,7 @@ class Blocks:
         values[..., self.shared] = 0
         return values
 
-    def restricted(self, moving: Mask) -> "Blocks":
+    def restricted(self, moving: Mask) -> Blocks:
         """The same blocks, with only some of their coordinates free. Blocks that have none are dropped."""
         of = np.where(moving, self.of, SHARED)
         kept, renumbered = np.unique(of[of != SHARED], return_inverse=True)
@@ -88,11 +88,11 @@ class BlockMatrix:
         self.groups = groups
         self.stacks = [stack[..., 0] if stack.shape[1:] == (1, 1) else stack for stack in stacks]
 
-    def mapped(self, dense: Callable[[Floats], Array], diagonal: Callable[[Floats], Array]) -> "BlockMatrix":
+    def mapped(self, dense: Callable[[Floats], Array], diagonal: Callable[[Floats], Array]) -> BlockMatrix:
         return BlockMatrix(self.groups, [dense(x) if x.ndim == 3 else diagonal(x) for x in self.stacks])
 
     @cached_property
-    def T(self) -> "BlockMatrix":
+    def T(self) -> BlockMatrix:
         return self.mapped(lambda x: x.swapaxes(1, 2), lambda x: x)
 
     def times(self, rows: Floats) -> Floats:

@@ -78,20 +78,20 @@ class Density:
         terms = [(seen.weight, term) for seen in model.observations for term in seen.terms]
         self._by_entry = [(weight, term.by_entry) for weight, term in terms if not isinstance(term, Constant)]
 
-    def _changed(self, **attributes: Any) -> "Density":
+    def _changed(self, **attributes: Any) -> Density:
         twin = copy(self)
         vars(twin).update(attributes)
         return twin
 
-    def timed(self) -> "Density":
+    def timed(self) -> Density:
         """A twin that raises `clock.OutOfTime` after the deadline, which ends every loop that evaluates it."""
         return self._changed(is_timed=True)
 
-    def in_charts(self, charts: Mapping[Random, Support]) -> "Density":
+    def in_charts(self, charts: Mapping[Random, Support]) -> Density:
         """The same distribution, in other coordinates for some latents."""
         return self._changed(supports={**self.supports, **charts})
 
-    def without_prior_of(self, *latents: Random) -> "Density":
+    def without_prior_of(self, *latents: Random) -> Density:
         return self._changed(flat=latents)
 
     @property
@@ -136,7 +136,7 @@ class Density:
         ]
         return np.concatenate([z.reshape(len(z), -1) for z in free], axis=1)
 
-    def converted(self, z: Floats, source: "Density") -> Floats:
+    def converted(self, z: Floats, source: Density) -> Floats:
         """Points in the coordinates of `source`, in this density's."""
         if source.supports is self.supports:
             return z

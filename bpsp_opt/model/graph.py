@@ -39,7 +39,7 @@ SPECIAL = (
 class Op:
     """An operation on the values of `args`, with the shape of one draw."""
 
-    def __init__(self, shape: Shape, *args: "Op") -> None:
+    def __init__(self, shape: Shape, *args: Op) -> None:
         self.shape, self.args = shape, args
         self.size = prod(shape)
         if self.size > MAX_VALUES:
@@ -61,7 +61,7 @@ class Op:
         return self.size
 
     @property
-    def by_entry(self) -> "Op":
+    def by_entry(self) -> Op:
         """For a term of the density: an operation with the same sum, whose entries have not been added up."""
         return self
 
@@ -73,7 +73,7 @@ class Op:
         """Its entries' tags, from its arguments'. See `links.py`."""
         return all_to_all(links, *tags)
 
-    def with_args(self, args: list["Op"]) -> "Op":
+    def with_args(self, args: list[Op]) -> Op:
         """The same operation on other arguments of the same shapes."""
         twin = copy(self)
         twin.args = tuple(args)

@@ -268,12 +268,12 @@ class Model:
         met = [labels for _, labels, vectors in self._matched_by_position if node.op in vectors]
         return (met[0],) if met and node.ndim == 1 and node.labels[0] is None else node.labels
 
-    def observing(self, observations: list[Observation]) -> "Model":
+    def observing(self, observations: list[Observation]) -> Model:
         twin = self.copy()
         twin.observations = observations
         return twin
 
-    def copy(self) -> "Model":
+    def copy(self) -> Model:
         """A model that later additions to this one leave alone."""
         twin = copy(self)
         vars(twin).update({key: value.copy() for key, value in vars(self).items()})

@@ -22,8 +22,8 @@ JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
 USE_APPLY = "Wrap the computation in bp.apply(function, node)."
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., "Node"]:
-    def operate(self: "Node", *other: Any) -> "Node":
+def _operator(name: str, reflected: bool = False) -> Callable[..., Node]:
+    def operate(self: Node, *other: Any) -> Node:
         return elementwise(name, *other, self) if reflected else elementwise(name, self, *other)
 
     return operate
@@ -75,16 +75,16 @@ class Node:
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
     __hash__ = object.__hash__
 
-    def __pos__(self) -> "Node":
+    def __pos__(self) -> Node:
         return self
 
-    def __matmul__(self, other: Any) -> "Node":
+    def __matmul__(self, other: Any) -> Node:
         return _matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> "Node":
+    def __rmatmul__(self, other: Any) -> Node:
         return _matmul(other, self)
 
-    def __getitem__(self, key: Any) -> "Node":
+    def __getitem__(self, key: Any) -> Node:
         keys = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, Node) for part in keys):
             raise ModelError(f"A node cannot be an index. {USE_APPLY}")
@@ -100,7 +100,7 @@ class Node:
             raise TypeError("A scalar node has no length.")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Node"]:
+    def __iter__(self) -> Iterator[Node]:
         return (self[i] for i in range(len(self)))
 
     def _has_no_value(self, *_: Any, **__: Any) -> Any:
@@ -111,7 +111,7 @@ class Node:
 
     __bool__ = __float__ = __array__ = _has_no_value
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> "Node":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Node:
         if method != "__call__" or options or ufunc.nout != 1:
             raise ModelError(f"Nodes support only a plain call of {ufunc.__name__}. {USE_APPLY}")
         if ufunc is np.matmul:
@@ -133,20 +133,20 @@ class Node:
         except TypeError as error:
             raise ModelError(f"Nodes do not support these arguments of np.{name}. {USE_APPLY}") from error
 
-    def __getattr__(self, name: str) -> Callable[..., "Node"]:
+    def __getattr__(self, name: str) -> Callable[..., Node]:
         """Array methods, such as `.sum(axis)`, are the NumPy functions of the same name."""
         if name in {*batched.ALONG_AXIS, "ravel", "squeeze", "repeat", "take", "clip", "dot", "std", "var"}:
             return partial(getattr(np, name), self)
         raise AttributeError(f"A node has no attribute {name!r}.")
 
-    def reshape(self, *shape: Any) -> "Node":
+    def reshape(self, *shape: Any) -> Node:
         return _rearranged(self, lambda positions: positions.reshape(*shape), "reshape")
 
-    def flatten(self) -> "Node":
+    def flatten(self) -> Node:
         return self.reshape(-1)
 
     @property
-    def T(self) -> "Node":
+    def T(self) -> Node:
         return Node(_rearranged(self, np.transpose, "transpose").op, self.labels[::-1])
 
     def __repr__(self) -> str:

@@ -100,7 +100,7 @@ class Cells:
         self.data = Constant(data)
         self._picker = _Picker()
 
-    def where(self, keep: Array) -> "Cells":
+    def where(self, keep: Array) -> Cells:
         chosen = np.zeros(self.data.size, dtype=bool)
         chosen[self.index[keep]] = True
         return Cells(self.data.value, chosen.reshape(self.shape))

@@ -61,7 +61,7 @@ class Link:
             return features
         return np.where(self.is_seen[:, None], features, np.take_along_axis(self.expected, classes[:, None], axis=2))
 
-    def on_sample(self, features: Floats) -> "Link":
+    def on_sample(self, features: Floats) -> Link:
         """With each atom that has weight moved to the nearest sampled value of each feature."""
         atoms, has_weight = self.atoms.copy(), self.chances.sum(axis=1) > 0
         for block, feature in itertools.product(range(len(atoms)), np.flatnonzero(self.is_seen)):
@@ -87,7 +87,7 @@ class Paths(NamedTuple):
         """As a single path."""
         return self.features @ self.weights[:, None]
 
-    def thinned(self, count: int, rng: np.random.Generator) -> "Paths":
+    def thinned(self, count: int, rng: np.random.Generator) -> Paths:
         if count >= len(self.weights):
             return self
         if self.draw is not None:

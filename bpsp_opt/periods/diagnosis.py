@@ -30,7 +30,7 @@ def of_path(stages: Stages, features: Floats, where: str, before: Floats | None 
     return _error(stages, blamed_row(stages, features, before), where, levels)
 
 
-def of_tree(tree: "Tree", levels: bool) -> Error:
+def of_tree(tree: Tree, levels: bool) -> Error:
     """The tree's first rows are copies of the form's, and its last are the levels."""
     stages, origins = tree.stages, tree.origins
     form = tree.form.part(np.arange(len(origins)), np.arange(tree.form.shape[1]))

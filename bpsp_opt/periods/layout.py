@@ -35,7 +35,7 @@ class Rows:
     rhs: Entries
 
     @classmethod
-    def of(cls, form: Form, rows: Ints) -> "Rows":
+    def of(cls, form: Form, rows: Ints) -> Rows:
         terms = form.matrix.renumbered(numbering(rows, form.shape[0]), np.arange(form.shape[1]))
         signs = form.sense[rows]
         return cls(replace(terms, value=terms.value.times(signs[terms.row])), form.rhs[rows].times(signs))
@@ -43,7 +43,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.rhs)
 
-    def __add__(self, other: "Rows") -> "Rows":
+    def __add__(self, other: Rows) -> Rows:
         moved = replace(other.terms, row=other.terms.row + len(self))
         return Rows(Triplets.joined(self.terms, moved), Entries.joined(self.rhs, other.rhs))
 

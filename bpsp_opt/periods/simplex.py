@@ -66,7 +66,7 @@ class Batch:
     duals: Floats
 
     @classmethod
-    def at_bounds(cls, tables: Floats, table: Ints, costs: Floats, parameters: Floats) -> "Batch":
+    def at_bounds(cls, tables: Floats, table: Ints, costs: Floats, parameters: Floats) -> Batch:
         """With each variable at the bound that its cost prefers."""
         n, count = costs.shape
         own = np.arange(n)[:, None]
@@ -81,11 +81,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.table)
 
-    def taken(self, places: Ints) -> "Batch":
+    def taken(self, places: Ints) -> Batch:
         numbers = (array.take(places, axis=-1) for array in (self.inverse, self.rhs, self.duals))
         return Batch(self.table[places], self.points.take(places, axis=0), self.active.take(places, axis=1), *numbers)
 
-    def put(self, places: Ints, other: "Batch") -> None:
+    def put(self, places: Ints, other: Batch) -> None:
         self.points[places], self.active[:, places] = other.points, other.active
         self.inverse[..., places], self.rhs[:, places], self.duals[:, places] = other.inverse, other.rhs, other.duals
 

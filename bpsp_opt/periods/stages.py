@@ -46,7 +46,7 @@ class Stages:
         """The integer columns that follow outcomes, such as stock in whole units."""
         return self.form.integer & ~np.isin(np.arange(len(self.columns)), self.steering)
 
-    def without_empty_rows(self) -> "Stages":
+    def without_empty_rows(self) -> Stages:
         """Those that say only that 0 is 0, as the definitions of subtotals leave behind."""
         form = self.form
         is_empty = (np.bincount(form.matrix.row, minlength=form.shape[0]) == 0) & form.certain_linear_rows

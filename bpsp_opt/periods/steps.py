@@ -44,7 +44,7 @@ class Cases:
     prices: Floats | None = None
     limits: Floats | None = None
 
-    def __getitem__(self, chosen: Ints | slice) -> "Cases":
+    def __getitem__(self, chosen: Ints | slice) -> Cases:
         return Cases(*(None if part is None else part[chosen] for part in vars(self).values()))  # type: ignore[arg-type]
 
 

@@ -26,12 +26,12 @@ class Entries:
     slopes: Sparse  # entries x features
 
     @classmethod
-    def certain(cls, base: ArrayLike, features: int) -> "Entries":
+    def certain(cls, base: ArrayLike, features: int) -> Entries:
         numbers = np.asarray(base, dtype=float)
         return cls(numbers, _no_slopes(len(numbers), features))
 
     @classmethod
-    def summed(cls, entry: Ints, feature: Ints, value: Floats, size: int, features: int) -> "Entries":
+    def summed(cls, entry: Ints, feature: Ints, value: Floats, size: int, features: int) -> Entries:
         """The sums of terms value x feature, where feature -1 stands for the number 1."""
         fixed = feature < 0
         slopes = sparse.csr_array((value[~fixed], (entry[~fixed], feature[~fixed])), shape=(size, features))
@@ -39,7 +39,7 @@ class Entries:
         return cls(np.bincount(entry[fixed], value[fixed], minlength=size).astype(float), slopes)
 
     @classmethod
-    def joined(cls, *parts: "Entries") -> "Entries":
+    def joined(cls, *parts: Entries) -> Entries:
         base = np.concatenate([part.base for part in parts])
         if not any(part.slopes.nnz for part in parts):
             return cls.certain(base, parts[0].slopes.shape[1])
@@ -52,22 +52,22 @@ class Entries:
     def __len__(self) -> int:
         return len(self.base)
 
-    def __getitem__(self, index: Ints) -> "Entries":
+    def __getitem__(self, index: Ints) -> Entries:
         if not self.slopes.nnz:
             return Entries.certain(self.base[index], self.slopes.shape[1])
         return Entries(self.base[index], self.slopes[index])
 
-    def __sub__(self, other: "Entries") -> "Entries":
+    def __sub__(self, other: Entries) -> Entries:
         return Entries(self.base - other.base, self.slopes - other.slopes if other.slopes.nnz else self.slopes)
 
-    def times(self, factors: Floats | Ints | float) -> "Entries":
+    def times(self, factors: Floats | Ints | float) -> Entries:
         if not self.slopes.nnz:
             return Entries(self.base * factors, self.slopes)
         slopes = self.slopes.copy()
         slopes.data *= np.repeat(np.broadcast_to(factors, len(self)), np.diff(slopes.indptr))
         return Entries(self.base * factors, slopes)
 
-    def mapped(self, matrix: Sparse) -> "Entries":
+    def mapped(self, matrix: Sparse) -> Entries:
         if not self.slopes.nnz:
             return Entries.certain(matrix @ self.base, self.slopes.shape[1])
         return Entries(matrix @ self.base, sparse.csr_array(matrix @ self.slopes))
@@ -106,30 +106,30 @@ class Triplets:
     value: Entries
 
     @classmethod
-    def summed(cls, row: Ints, column: Ints, feature: Ints, value: Floats, features: int) -> "Triplets":
+    def summed(cls, row: Ints, column: Ints, feature: Ints, value: Floats, features: int) -> Triplets:
         width = int(column.max(initial=0)) + 1
         positions, entry = np.unique(row.astype(np.int64) * width + column, return_inverse=True)
         entries = Entries.summed(entry, feature, value, len(positions), features)
         return cls(positions // width, positions % width, entries).where(entries.uncertain | (entries.base != 0))
 
     @classmethod
-    def certain(cls, row: ArrayLike, column: ArrayLike, value: ArrayLike, features: int) -> "Triplets":
+    def certain(cls, row: ArrayLike, column: ArrayLike, value: ArrayLike, features: int) -> Triplets:
         rows, columns, values = np.broadcast_arrays(np.asarray(row, int), np.asarray(column, int), value)
         return cls(rows, columns, Entries.certain(values, features))
 
     @classmethod
-    def joined(cls, *parts: "Triplets") -> "Triplets":
+    def joined(cls, *parts: Triplets) -> Triplets:
         row, column = np.concatenate([p.row for p in parts]), np.concatenate([p.column for p in parts])
         return cls(row, column, Entries.joined(*(p.value for p in parts)))
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def where(self, keep: Mask) -> "Triplets":
+    def where(self, keep: Mask) -> Triplets:
         index = np.flatnonzero(keep)
         return self if len(index) == len(self) else Triplets(self.row[index], self.column[index], self.value[index])
 
-    def renumbered(self, rows: Ints, columns: Ints) -> "Triplets":
+    def renumbered(self, rows: Ints, columns: Ints) -> Triplets:
         """With new row and column numbers; those numbered -1 are dropped."""
         row, column = rows[self.row], columns[self.column]
         return Triplets(row, column, self.value).where((row >= 0) & (column >= 0))
@@ -147,7 +147,7 @@ class Triplets:
         summing = sparse.csr_array((np.ones(len(self)), (self.row, np.arange(len(self)))), (rows, len(self)))
         return summing @ (self.value.at(features) * z[self.column])
 
-    def with_rows_mixed(self, mixing: Sparse) -> "Triplets":
+    def with_rows_mixed(self, mixing: Sparse) -> Triplets:
         """The product mixing @ self."""
         spread = sparse.coo_array(sparse.csc_array(mixing)[:, self.row])  # new rows x entries
         width = int(self.column.max(initial=0)) + 1

@@ -101,13 +101,13 @@ class Form:
     def rows_with_recourse(self) -> Mask:
         return np.bincount(self.matrix.row, self.matrix.column >= self.decisions, self.shape[0]) > 0
 
-    def relaxed(self) -> "Form":
+    def relaxed(self) -> Form:
         """The continuous relaxation."""
         return replace(self, integer=np.zeros_like(self.integer), sos=[])
 
     def with_columns(
         self, names: list[Name], lower: ArrayLike, upper: ArrayLike, integer: bool = False, size: ArrayLike = np.nan
-    ) -> "Form":
+    ) -> Form:
         """With more recourse columns at the end."""
         count = len(names)
         return replace(
@@ -120,10 +120,10 @@ class Form:
             sizes=None if self.sizes is None else np.append(self.sizes, np.broadcast_to(size, count)),
         )
 
-    def with_terms(self, terms: Triplets) -> "Form":
+    def with_terms(self, terms: Triplets) -> Form:
         return replace(self, matrix=Triplets.joined(self.matrix, terms))
 
-    def with_rows(self, names: list[Name], terms: Triplets, sense: ArrayLike, rhs: Entries) -> "Form":
+    def with_rows(self, names: list[Name], terms: Triplets, sense: ArrayLike, rhs: Entries) -> Form:
         """With more rows at the end, which `terms` numbers from 0."""
         return replace(
             self.with_terms(Triplets(terms.row + len(self.sense), terms.column, terms.value)),
@@ -132,7 +132,7 @@ class Form:
             row_names=[*self.row_names, *names],
         )
 
-    def part(self, rows: Ints, columns: Ints, decisions: int | None = None) -> "Form":
+    def part(self, rows: Ints, columns: Ints, decisions: int | None = None) -> Form:
         """Some rows and columns. Cones, nonlinear terms and SOS sets must be wholly in or out."""
         new_row, new_column = numbering(rows, self.shape[0]), numbering(columns, self.shape[1])
         cones = [c._replace(rows=new_row[c.rows[new_row[c.rows[:, 0]] >= 0]]) for c in self.cones]

@@ -59,10 +59,10 @@ class Instance:
         """The nearest point with whole integers that is within the bounds."""
         return np.clip(np.where(self.integer, np.rint(z), z), self.lower, self.upper)
 
-    def relaxed(self) -> "Instance":
+    def relaxed(self) -> Instance:
         return replace(self, integer=np.zeros_like(self.integer))
 
-    def fixing(self, columns: Mask, z: Floats) -> "Instance":
+    def fixing(self, columns: Mask, z: Floats) -> Instance:
         """With those columns fixed at their values in `z`."""
         return replace(
             self,
@@ -71,7 +71,7 @@ class Instance:
             integer=self.integer & ~columns,
         )
 
-    def part(self, rows: Mask, columns: Mask, z: Floats) -> "Instance":
+    def part(self, rows: Mask, columns: Mask, z: Floats) -> Instance:
         """Some rows and columns of a linear or conic instance, with the other columns held at `z`."""
         held = np.where(columns, 0.0, z)
         new_row = numbering(np.flatnonzero(rows), len(rows))
@@ -91,7 +91,7 @@ class Instance:
             is_coupled=self.is_coupled,
         )
 
-    def with_columns(self, count: int, lower: ArrayLike, upper: ArrayLike, cost: ArrayLike = 0.0) -> "Instance":
+    def with_columns(self, count: int, lower: ArrayLike, upper: ArrayLike, cost: ArrayLike = 0.0) -> Instance:
         """With more continuous columns at the end."""
         width = len(self.cost) + count
         return replace(
@@ -105,7 +105,7 @@ class Instance:
             quadratic=None if self.quadratic is None else resized(self.quadratic, width, width),
         )
 
-    def with_rows(self, matrix: Sparse, sense: ArrayLike, rhs: ArrayLike) -> "Instance":
+    def with_rows(self, matrix: Sparse, sense: ArrayLike, rhs: ArrayLike) -> Instance:
         """With more rows at the end. `matrix` may leave out the last columns."""
         count = matrix.shape[0]
         return replace(
@@ -115,7 +115,7 @@ class Instance:
             rhs=np.append(self.rhs, np.broadcast_to(rhs, count)),
         )
 
-    def with_cones(self, kind: str, *parts: tuple[Sparse, ArrayLike]) -> "Instance":
+    def with_cones(self, kind: str, *parts: tuple[Sparse, ArrayLike]) -> Instance:
         """With more cones of one kind. Part k is a matrix and constants, which give entry k of every cone."""
         count = parts[0][0].shape[0]
         rows = len(self.rhs) + np.arange(len(parts) * count).reshape(len(parts), count).T

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from bpsp_opt.arrays import Ints
 
 NONE = -1
 ONE = (NONE, NONE, NONE)
-Polynomial: TypeAlias = dict[tuple[int, Any, int], float]
-Terms: TypeAlias = tuple[tuple[tuple[int, Any, int], float], ...]
+type Polynomial = dict[tuple[int, Any, int], float]
+type Terms = tuple[tuple[tuple[int, Any, int], float], ...]
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "mul": operator.mul,
@@ -84,12 +84,12 @@ class Nonlinear:
     uncertain: bool
 
     @classmethod
-    def of(cls, row: int, terms: Terms) -> "Nonlinear":
+    def of(cls, row: int, terms: Terms) -> Nonlinear:
         keys = list(_keys(terms))
         columns = {j: j for key in keys for j in key[1:] if j != NONE}
         return cls(row, terms, columns, any(key[0] != NONE for key in keys))
 
-    def moved(self, row: int, new_column: Ints) -> "Nonlinear":
+    def moved(self, row: int, new_column: Ints) -> Nonlinear:
         columns = {read: int(new_column[now]) for read, now in self.columns.items()}
         return Nonlinear(int(row), self.terms, columns, self.uncertain)
 

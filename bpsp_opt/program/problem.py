@@ -122,7 +122,7 @@ class Problem(Portable):
         recourse: Any = (),
         relax: Any = (),
         **options: Any,
-    ) -> "Problem":
+    ) -> Problem:
         """A problem from your function that builds a Pyomo or CVXPY model out of plain numbers.
 
         The function may compute its coefficients from the data in any way. Where fresh builds show them to be

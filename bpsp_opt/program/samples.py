@@ -19,7 +19,7 @@ class Sample:
         return self.features.shape[1]
 
     @cached_property
-    def distinct(self) -> tuple["Sample", Ints]:
+    def distinct(self) -> tuple[Sample, Ints]:
         """Each scenario once, and every scenario's place among those."""
         mixing = np.random.default_rng(0).random(len(self.features))
         codes = group_codes(np.einsum("f,fs->s", mixing, self.features))
@@ -39,19 +39,19 @@ class Average:
     constant: float = 0.0
 
     @classmethod
-    def certain(cls, features: Floats) -> "Average":
+    def certain(cls, features: Floats) -> Average:
         """The loss in a single scenario, given as a column of features."""
         return cls(Sample(features), np.ones(1))
 
-    def merged(self) -> "Average":
+    def merged(self) -> Average:
         """With repeated scenarios joined."""
         sample, codes = self.sample.distinct
         return Average(sample, sum_by(codes, self.weights, len(sample)), self.constant)
 
-    def only(self, scenarios: Ints) -> "Average":
+    def only(self, scenarios: Ints) -> Average:
         return Average(Sample(self.sample.features[:, scenarios]), self.weights[scenarios], self.constant)
 
-    def thinned(self, count: int, seed: int = 0) -> "Average":
+    def thinned(self, count: int, seed: int = 0) -> Average:
         """About `count` equally weighted scenarios, chosen by stratified sampling."""
         total = self.weights.sum()
         levels = (np.arange(count) + np.random.default_rng(seed).random(count)) / count
@@ -59,7 +59,7 @@ class Average:
         sample = Sample(self.sample.features[:, chosen])
         return Average(sample, np.full(count, total / count), self.constant).merged()
 
-    def with_guards(self, guards: list[Sample]) -> "Average":
+    def with_guards(self, guards: list[Sample]) -> Average:
         """With more scenarios, of no weight, in which the decision must be feasible too."""
         if not guards:
             return self

@@ -1,7 +1,6 @@
 """The extensive form: one copy of the shared part, and one copy of the blocks per scenario."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,6 @@ from bpsp_opt.program.instance import Instance
 from bpsp_opt.program.structure import Structure
 
 MAX_NONZEROS = 50_000_000
-T = TypeVar("T", bound=np.generic)
 
 
 def check_size(form: Form, own_rows: Mask, own_columns: Mask, scenarios: int) -> None:
@@ -45,7 +43,7 @@ class _Places:
         copies = self.of(cones[is_own]).swapaxes(1, 2).reshape(-1, cones.shape[1])
         return np.concatenate([self.first[cones[~is_own]], copies])
 
-    def tiled(self, values: NDArray[T]) -> NDArray[T]:
+    def tiled[T: np.generic](self, values: NDArray[T]) -> NDArray[T]:
         """`values` has one column, or one per scenario."""
         own = np.broadcast_to(values[self.own], (len(self.own), self.scenarios))
         return np.concatenate([values[self.shared, 0], own.T.ravel()])
@@ -100,12 +98,12 @@ class Tiling:
         )
 
     @classmethod
-    def of_blocks(cls, structure: Structure, features: Floats) -> "Tiling":
+    def of_blocks(cls, structure: Structure, features: Floats) -> Tiling:
         """With one copy of all that the scenarios share."""
         return cls(structure.form, structure.row_block >= 0, structure.column_block >= 0, features)
 
     @classmethod
-    def of_recourse(cls, form: Form, features: Floats) -> "Tiling":
+    def of_recourse(cls, form: Form, features: Floats) -> Tiling:
         """With one copy of the decision, and of nothing else."""
         rows, columns = form.shape
         return cls(form, np.ones(rows, dtype=bool), np.arange(columns) >= form.decisions, features)

@@ -37,7 +37,7 @@ class Group:
     rays: Floats  # blocks x rays x m
     equalities: int  # the first inequalities are equalities, whose duals have no sign
 
-    def parts(self, scenarios: int) -> Iterator["Group"]:
+    def parts(self, scenarios: int) -> Iterator[Group]:
         size = len(self.vertices) // len(self.blocks)
         m = self.inequalities.shape[1]
         width = max(size if self.vertices.slopes.nnz else size // max(m, 1), self.rays.shape[1], 1)

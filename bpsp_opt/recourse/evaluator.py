@@ -37,7 +37,7 @@ class Losses:
     size: float = 0.0
 
     @classmethod
-    def of(cls, total: Floats, weights: Floats) -> "Losses":
+    def of(cls, total: Floats, weights: Floats) -> Losses:
         """Where the parts are not known."""
         spread = float(weights @ np.abs(total - weights @ total))
         return cls(total, spread, abs(float(weights @ total)) + spread)

@@ -44,7 +44,7 @@ class KeptBases:
     single: dict[int, highspy.HighsBasis] | None = field(default_factory=dict)
     offered: Bases | None = None  # from the same block with other costs
 
-    def for_other_costs(self) -> "KeptBases":
+    def for_other_costs(self) -> KeptBases:
         return KeptBases(single=dict(self.single or {}), offered=self.batch[1] if self.batch else None)
 
 
@@ -83,11 +83,11 @@ class LinearRecourse:
         return 8 * min(self.form.shape[0], BATCH_ROWS) ** 2 + sum(self.form.shape)
 
     @cached_property
-    def elastic(self) -> "LinearRecourse":
+    def elastic(self) -> LinearRecourse:
         """The same rows with slack either way: its value is the least total violation."""
         return LinearRecourse(least_violation(self.form), self.columns)
 
-    def with_costs(self, cost: Entries) -> "LinearRecourse":
+    def with_costs(self, cost: Entries) -> LinearRecourse:
         """The same block with other costs for its recourse. Its `form` keeps the old ones."""
         other = copy(self)
         other.cost, other.is_batched = cost, self.is_batched and not cost.slopes.nnz

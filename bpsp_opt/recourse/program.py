@@ -65,17 +65,17 @@ class Program:
         milder = self.with_milder_penalties
         return milder.typical_cost if milder else TYPICAL_SIZE * typical_cost(costs, TYPICAL_SIZE * squares)
 
-    def variant(self, form: Form) -> "Program":
+    def variant(self, form: Form) -> Program:
         """For another form of the same problem."""
         return Program(form, self.typical, self.backend)
 
     @cached_property
-    def relaxation(self) -> "Program":
+    def relaxation(self) -> Program:
         """Without integers, and in the same units."""
         return Program(self.original.relaxed(), self.typical, self.backend, (self.form.relaxed(), self.units))
 
     @cached_property
-    def with_continuous_recourse(self) -> "Program":
+    def with_continuous_recourse(self) -> Program:
         """In the same units."""
         integer = self.form.integer & (self.structure.column_block < 0)
         if np.array_equal(integer, self.form.integer):
@@ -83,17 +83,17 @@ class Program:
         return Program(self.original, self.typical, self.backend, (replace(self.form, integer=integer), self.units))
 
     @cached_property
-    def with_milder_penalties(self) -> "Program | None":
+    def with_milder_penalties(self) -> Program | None:
         """A relaxation in the same units, if there are penalties that dwarf the other costs."""
         form = with_milder_penalties(self.form, self.typical)
         return None if form is None else Program(self.original, self.typical, self.backend, (form, self.units))
 
     @cached_property
-    def foresight(self) -> "Program":
+    def foresight(self) -> Program:
         """With every column chosen knowing the scenario."""
         return self.variant(replace(self.original, decisions=0))
 
-    def near(self, x: Floats, share: float) -> "Program":
+    def near(self, x: Floats, share: float) -> Program:
         """For the library's own solvers, with the scaled decision within that share of its size from `x`."""
         form, own = self.form, slice(len(x))
         reach = np.where(form.integer[own], 0.5, share * (TYPICAL_SIZE + np.abs(x)))

@@ -131,7 +131,7 @@ class Service:
         return self.events.sharing_recourse_with(self._tying)
 
     @cached_property
-    def _committed(self) -> "Service":
+    def _committed(self) -> Service:
         events = [self.relaxed.events[place] for place in self.events.on_recourse]
         relaxed, typical = committed_to(self.relaxed, events), typically_unexcused(self.program.typical, len(events))
         return Service(relaxed, Program(relaxed.base, typical, self.program.backend))

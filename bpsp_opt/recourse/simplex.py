@@ -31,10 +31,10 @@ class Bases:
     inverse: Floats
     side: Ints
 
-    def __getitem__(self, index: Ints | Mask | slice) -> "Bases":
+    def __getitem__(self, index: Ints | Mask | slice) -> Bases:
         return Bases(self.basic[index], self.inverse[index], self.side[index])
 
-    def __setitem__(self, index: Ints | Mask | slice, other: "Bases") -> None:
+    def __setitem__(self, index: Ints | Mask | slice, other: Bases) -> None:
         self.basic[index], self.inverse[index], self.side[index] = other.basic, other.inverse, other.side
 
 

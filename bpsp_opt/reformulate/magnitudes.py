@@ -34,7 +34,7 @@ class Typical:
     sizes: Floats
 
     @classmethod
-    def of(cls, features: Floats, weights: Floats) -> "Typical":
+    def of(cls, features: Floats, weights: Floats) -> Typical:
         few = features[:, :: max(1, features.shape[1] // TYPICAL_SCENARIOS)]
         lowest, highest = features.min(axis=1), features.max(axis=1)
         peaks = np.maximum(highest, -lowest)

@@ -97,7 +97,7 @@ class Relaxed:
         is_forcing = np.array_equal(sum_by(terms.row, terms.value.base * values, len(rhs)), rhs.base)
         return (terms.column, values) if is_forcing and terms.value.base.all() else None
 
-    def raised(self, margins: Floats) -> "Relaxed":
+    def raised(self, margins: Floats) -> Relaxed:
         """With each of the `averaged` rows asking for that much more."""
         raised, base = copy(self), self.form.rhs.base.copy()
         base[self.averaged] += margins

@@ -32,7 +32,7 @@ class Tiers:
     duals: Floats
 
     @classmethod
-    def of(cls, instance: Instance, z: Floats, duals: Floats) -> "Tiers | None":
+    def of(cls, instance: Instance, z: Floats, duals: Floats) -> Tiers | None:
         """From a solution and its duals. None if no part is minor."""
         m, n = instance.matrix.shape
         duals = np.where(_slack_rows(instance, z), 0.0, duals)

@@ -205,7 +205,10 @@ def test_a_raised_argument_keeps_its_type():
 
 
 def test_a_sweep_varies_an_argument():
-    problem = problem_of(lambda demand, base=2: vendor("pyomo")(demand + base))
+    def build(demand: OnlyForTypeCheckers, base=2):  # noqa: F821
+        return vendor("pyomo")(demand + base)
+
+    problem = problem_of(build)
     table = bp.sweep(problem, bp.Scenarios({"demand": [1.0]}), "base", [0, 2.5])
     assert table["value"].to_dict() == pytest.approx({0: 1, 2.5: 3.5}) and table.index.name == "base"
 

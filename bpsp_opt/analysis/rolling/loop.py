@@ -1,6 +1,7 @@
 """Each policy in turn decides, meets one real period, and carries on from its own state."""
 
 from abc import ABC, abstractmethod
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -177,7 +178,7 @@ class Rolling:
 def _applied(rule: Rule, past: pd.DataFrame, state: dict[str, Any]) -> Any:
     """A rule that needs no state may leave it out."""
     try:
-        signature(rule).bind(past, state)
+        signature(rule, annotation_format=Format.STRING).bind(past, state)
     except TypeError:
         return rule(past)
     return rule(past, state)

@@ -42,7 +42,7 @@ class Stretch:
 
     @classmethod
     @quietly
-    def of(cls, density: Density, coordinate: int, centre: Floats, sd: Floats) -> "Stretch":
+    def of(cls, density: Density, coordinate: int, centre: Floats, sd: Floats) -> Stretch:
         blocks, rates, stacks = density.blocks, np.zeros(density.dim), []
         step = np.where(np.arange(density.dim) == coordinate, sd, 0.0)
         below, above = (block_curvatures(density, blocks, centre + side * step, sd) for side in (-1, 1))

@@ -38,7 +38,7 @@ class Modes:
     def counts(self) -> Floats:
         return np.sum([part.log_weight > -np.inf for part in self.components], axis=0)
 
-    def pruned(self, depth: float) -> "Modes":
+    def pruned(self, depth: float) -> Modes:
         """Without the modes that have `depth` nats less mass than the best of their block."""
         least = np.max([part.log_weight for part in self.components], axis=0) - depth
         kept = [replace(x, log_weight=np.where(x.log_weight > least, x.log_weight, -np.inf)) for x in self.components]

@@ -33,7 +33,7 @@ class Survey:
     is_q_alone: bool  # whether the only mode of the shared latents is q's
 
     @classmethod
-    def of(cls, density: Density, q: Family, rng: np.random.Generator) -> "Survey":
+    def of(cls, density: Density, q: Family, rng: np.random.Generator) -> Survey:
         blocks, thorough = density.blocks, may_fold(density)
         density, q = hierarchies.charted(density, q, rng)
         fits, modes = [q], block_modes(density, blocks, q.mean, q.sd, rng, thorough)

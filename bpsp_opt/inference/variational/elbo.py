@@ -48,7 +48,7 @@ class Bound:
     curvature: Preconditioner | None = None  # for the mean, where q's own scales are a poor guide to it
 
     @classmethod
-    def on_fixed_draws(cls, density: Density, q: Family, rng: np.random.Generator, most: int = 2048) -> "Bound":
+    def on_fixed_draws(cls, density: Density, q: Family, rng: np.random.Generator, most: int = 2048) -> Bound:
         # Too few draws span too few directions, and q would shrink or swell in the others for free.
         least = 16 if isinstance(q, MeanField) else 64 if isinstance(q, LowRank) else 8 * q.dim
         draws = max(power_of_two(WORK / density.work, 2, most), min(least, most))
@@ -140,7 +140,7 @@ class Optimum:
     summit: Iterate
 
     @classmethod
-    def restored(cls, density: Density, q: Family, rng: np.random.Generator) -> "Optimum":
+    def restored(cls, density: Density, q: Family, rng: np.random.Generator) -> Optimum:
         """From a q that is known to be the maximum on the draws that `rng` gives."""
         bound = Bound.on_fixed_draws(density, q, rng)
         return cls(q, bound, bound.climb(q, iterations=0))

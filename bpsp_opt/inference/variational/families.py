@@ -124,7 +124,7 @@ class FullRank(Family):
         self._lower = np.tri(self.dim)
 
     @staticmethod
-    def from_root(mean: Floats, root: Floats) -> "FullRank":
+    def from_root(mean: Floats, root: Floats) -> FullRank:
         """With the covariance root root'."""
         lower = np.linalg.qr(root.T).R.T
         return FullRank(mean, lower * np.sign(np.diag(lower)))

@@ -60,10 +60,10 @@ class Candidate:
     draws: Draws
     weights: Array
 
-    def height(self, utility: "AtDraws") -> float:
+    def height(self, utility: AtDraws) -> float:
         return self.elbo + float(self.weights @ utility(self.draws))
 
-    def is_near(self, other: "Candidate") -> bool:
+    def is_near(self, other: Candidate) -> bool:
         return other.draws is self.draws or bool(self.q.distance(other.q.mean[None])[0] < NEAR)
 
 

@@ -150,7 +150,7 @@ class Sampler:
             )
         return [self.independent(int(total // REPLICATES), stream, i).average for i in range(REPLICATES)]
 
-    def replicas(self, count: int) -> list["Sampler"]:
+    def replicas(self, count: int) -> list[Sampler]:
         """On independent parts of a refined posterior, so that their spread holds its error too. May be fewer."""
         whole = self.posterior.belief
         parts = whole.independent(count)

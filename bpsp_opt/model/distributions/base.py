@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     what: str
     must: str
 
-    def within(self, used: Mask) -> "Fault":
+    def within(self, used: Mask) -> Fault:
         return self._replace(where=self.where & used)
 
 
@@ -67,7 +67,7 @@ class Distribution:
     support: Support | str = "real"
     domains: dict[str, Support] = {}  # the parameters' names, and where they must lie
     width_parameters: Sequence[int] = ()  # those that set the scale of `location_and_scale`, if it has one
-    parts: Sequence["Distribution"] = ()  # the distributions that it is built from
+    parts: Sequence[Distribution] = ()  # the distributions that it is built from
     has_atoms = False  # whether one value of a continuous distribution can have a probability of its own
     has_monotone_quantile = True
     event_ndim = 0  # axes of one value
@@ -170,7 +170,7 @@ class Distribution:
     def is_users(self) -> bool:
         return not type(self).__module__.startswith("bpsp_opt.")
 
-    def with_parts(self) -> list["Distribution"]:
+    def with_parts(self) -> list[Distribution]:
         """This distribution, and all that it is built from."""
         return [self, *(inner for part in self.parts for inner in part.with_parts())]
 

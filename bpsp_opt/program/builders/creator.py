@@ -186,7 +186,7 @@ def _probability(model: Any, name: str, count: int) -> float:
     given = getattr(model, "_mpisppy_probability", "uniform")
     try:
         return 1 / count if given is None or given == "uniform" else float(given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise DataError(f"The probability of {name!r} is {given!r}. Give a number, or 'uniform'.") from None
 
 

@@ -101,7 +101,7 @@ def _package(frame: Any) -> str:
 
 
 def _arithmetic(function: Callable[..., Any], is_reflected: bool = False) -> Any:
-    def method(self: "Watched", *others: Any) -> Any:
+    def method(self: Watched, *others: Any) -> Any:
         if not all(isinstance(other, Real | np.bool_) for other in others):
             return NotImplemented
         args = (*others, self) if is_reflected else (self, *others)
@@ -112,7 +112,7 @@ def _arithmetic(function: Callable[..., Any], is_reflected: bool = False) -> Any
 
 
 def _comparison(test: Callable[..., Any]) -> Any:
-    def method(self: "Watched", other: Any) -> Any:
+    def method(self: Watched, other: Any) -> Any:
         if not isinstance(other, Real | np.bool_):
             return NotImplemented
         if site := self.asker():
@@ -125,7 +125,7 @@ def _comparison(test: Callable[..., Any]) -> Any:
 def _conversion(convert: Callable[..., Any], function: Callable[..., Any]) -> Any:
     """Its result is plain and cannot be followed, so it counts as compared with each number in the caller's code."""
 
-    def method(self: "Watched", *digits: Any) -> Any:
+    def method(self: Watched, *digits: Any) -> Any:
         if site := self.asker():
             result = _arithmetic(partial(function, decimals=digits[0]) if digits else function)(self)
             for constant, test in product(site.constants, (operator.lt, operator.gt)):
@@ -138,7 +138,7 @@ def _conversion(convert: Callable[..., Any], function: Callable[..., Any]) -> An
 def _lookup(convert: Callable[..., Any]) -> Any:
     """In a table, where every value is a branch of its own."""
 
-    def method(self: "Watched") -> Any:
+    def method(self: Watched) -> Any:
         if site := self.asker():
             self.path.branch(site, operator.eq, self, self.value)
         return convert(self.value)
@@ -176,7 +176,7 @@ class Watched:
     def __format__(self, specification: str) -> str:
         return format(self.value, specification)
 
-    def item(self) -> "Watched":
+    def item(self) -> Watched:
         return self
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
@@ -186,7 +186,7 @@ class Watched:
         except TypeError:
             return getattr(ufunc, method)(*(np.asarray(arg, dtype=float) for arg in args), **options)
 
-    def __deepcopy__(self, _: Any) -> "Watched":
+    def __deepcopy__(self, _: Any) -> Watched:
         return self
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)

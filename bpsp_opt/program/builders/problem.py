@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import copy
@@ -199,7 +200,7 @@ class BuiltProblem(Problem):
     def variations(self, parameter: Any, step: float) -> Variations:
         return Variations([partial(nullcontext, self.with_argument(parameter, self._default(parameter) + step))])
 
-    def with_argument(self, name: str, value: float) -> "BuiltProblem":
+    def with_argument(self, name: str, value: float) -> BuiltProblem:
         """The same problem, with another value for a certain argument."""
         twin, value = copy(self), number_between(name, value, -np.inf, np.inf)
         is_whole = isinstance(self._default(name), Integral) and value.is_integer()
@@ -210,7 +211,7 @@ class BuiltProblem(Problem):
         """Of a certain argument, which the builder has as a default or through functools.partial."""
         certain = {
             name: own.default
-            for name, own in signature(self.build).parameters.items()
+            for name, own in signature(self.build, annotation_format=Format.STRING).parameters.items()
             if isinstance(own.default, Real) and name not in self.uncertain
         }
         if not isinstance(parameter, str) or parameter not in certain:

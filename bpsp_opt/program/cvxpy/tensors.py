@@ -39,7 +39,7 @@ class Terms:
     feature: Ints
     value: Floats
 
-    def where(self, keep: Mask) -> "Terms":
+    def where(self, keep: Mask) -> Terms:
         return Terms(self.row[keep], self.column[keep], self.feature[keep], self.value[keep])
 
 

@@ -31,7 +31,7 @@ def _named(model: Any, name: str, kind: Any, word: str) -> Any:
     components.check_model(model)
     try:
         found = model.find_component(name)
-    except (OSError, ValueError):  # how Pyomo refuses a name that it cannot parse
+    except OSError, ValueError:  # how Pyomo refuses a name that it cannot parse
         found = None
     if found is None:
         known = listing((own.name for own in model.component_objects(kind)), 20)

@@ -24,12 +24,12 @@ class Grouping:
     weights: Floats
 
     @classmethod
-    def of_categories(cls, labels: Any) -> "Grouping":
+    def of_categories(cls, labels: Any) -> Grouping:
         codes = pd.factorize(labels)[0]
         return cls(np.maximum(codes, 0), (codes >= 0) * 1.0)
 
     @classmethod
-    def of_numbers(cls, numbers: Floats) -> "Grouping":
+    def of_numbers(cls, numbers: Floats) -> Grouping:
         known = numbers[~np.isnan(numbers)]
         if known.min() > 0 and known.mean() > 1.2 * np.median(known):  # skewed, as sizes and prices are
             numbers, known = np.log(numbers), np.log(known)

@@ -26,7 +26,7 @@ class Together:
     loadings: Floats  # groupings x series
 
     @classmethod
-    def matching(cls, scores: Floats, partners: Floats, groups: list[Grouping]) -> "Together":
+    def matching(cls, scores: Floats, partners: Floats, groups: list[Grouping]) -> Together:
         """Loadings that give the covariances of each series' `scores` with the other series' `partners`.
 
         Both are series x periods. Each grouping explains what the others have left.
@@ -46,7 +46,7 @@ class Together:
             loadings[k] = _loadings(left, errors[k], others[k] > 0)
         return cls(groups, loadings / np.sqrt(np.maximum(np.sum(loadings**2, axis=0) / MOST_SHARED, 1)))
 
-    def sharing(self, least: float) -> "Together":
+    def sharing(self, least: float) -> Together:
         """With the table's shock enlarged, if need be, so that two series have about this correlation."""
         usual = np.mean(self.loadings[0]) ** 2
         moved = np.clip((min(least, MOST_SHARED) - usual) / (1 - usual), 0, 1)

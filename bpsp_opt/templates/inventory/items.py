@@ -29,7 +29,7 @@ class Items:
     shelf_life: Floats
 
     @classmethod
-    def of(cls, table: Any, needs_prices: bool) -> "Items":
+    def of(cls, table: Any, needs_prices: bool) -> Items:
         table = as_pandas(table)
         check_type("`items`", table, pd.DataFrame, "a DataFrame with one row for each series")
         table = table.dropna(how="all").rename(

@@ -27,7 +27,7 @@ class Leftovers:
     largest_order: Floats
 
     @classmethod
-    def of(cls, stock: Stock, demand: Floats, weights: Floats) -> "Leftovers":
+    def of(cls, stock: Stock, demand: Floats, weights: Floats) -> Leftovers:
         """`demand` is scenarios x periods x items."""
         items = stock.items
         rate = np.maximum(weights @ demand.mean(axis=1), LEAST_RATE * items.lot_unit)

@@ -34,7 +34,7 @@ def replenishment(
     budget: Any = None,
     backorders: bool = False,
     periods: int | None = None,
-) -> "Replenishment":
+) -> Replenishment:
     """What to order now, for many items, allowing for the orders that will follow.
 
     In each period you order, receive, meet demand, and pay for what is left and what was short. Solve the problem

@@ -36,7 +36,7 @@ class Stock:
     backorders: bool
 
     @classmethod
-    def of(cls, items: Items, on_hand: Any, on_order: Any, backorders: bool) -> "Stock":
+    def of(cls, items: Items, on_hand: Any, on_order: Any, backorders: bool) -> Stock:
         check_type("`backorders`", backorders, bool | np.bool_, "True or False")
         net = items.by_item(on_hand, "`on_hand`")
         refuse_cells(
@@ -52,7 +52,7 @@ class Stock:
     def due(self, period: int) -> Floats:
         return self.on_order[period] if period < len(self.on_order) else np.zeros((len(self.items), 1))
 
-    def after(self, order: Floats, demand: Floats) -> tuple["Stock", Period]:
+    def after(self, order: Floats, demand: Floats) -> tuple[Stock, Period]:
         """Order, receive, meet demand from the oldest stock, and pay."""
         items, lead = self.items, self.items.lead_time[:, None]
         on_order = [self.due(t) for t in range(max(len(self.on_order), int(lead.max()) + 1))]
