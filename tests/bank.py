@@ -149,7 +149,7 @@ class Dense:
         matrix = sparse.hstack(
             [
                 sparse.csr_array(np.vstack([d["matrix"][:, :k] for d in each])),
-                sparse.block_diag([d["matrix"][:, k:] for d in each]),
+                sparse.block_diag([sparse.coo_array(d["matrix"][:, k:]) for d in each]),
             ]
         )
         bounds = [
@@ -167,7 +167,10 @@ class Dense:
         if risk:  # a threshold, and each loss's excess over it
             n = len(each)
             losses = sparse.hstack(
-                [np.array([d["cost"][:k] for d in each]), sparse.block_diag([d["cost"][None, k:] for d in each])]
+                [
+                    np.array([d["cost"][:k] for d in each]),
+                    sparse.block_diag([sparse.coo_array(d["cost"][None, k:]) for d in each]),
+                ]
             )
             matrix = sparse.block_array([[matrix, None], [-losses, np.column_stack([np.ones(n), np.eye(n)])]])
             low, high = np.append(low, np.zeros(n)), np.append(high, np.full(n, np.inf))
@@ -196,7 +199,7 @@ def random_program(seed, scenarios=12):
         inner.append(np.hstack([own, slack]))
         costs += [*rng.uniform(-3, 5, n), *rng.uniform(8, 15, slack.shape[1])]
         penalties += [False] * n + [True] * slack.shape[1]
-    matrix = np.hstack([np.vstack(links), sparse.block_diag(inner).toarray()])
+    matrix = np.hstack([np.vstack(links), block_diag(*inner)])
     matrix = np.vstack([matrix, np.append(rng.uniform(0.5, 2, first), np.zeros(len(costs)))]).astype(float)
     m, n = matrix.shape
     centre, kind = rng.uniform(-3, 8, m), rng.integers(0, 4, m)

@@ -196,7 +196,7 @@ class MeanMaster(Master):
                 owners += [number] * count
 
         # An estimate is counted in units of a cluster's weight times a typical cost.
-        unit = recourse_cost(program) * averages[0].weights.sum() * len(self._parts) / len(owners)
+        unit = recourse_cost(program) * float(averages[0].weights.sum()) * len(self._parts) / len(owners)
         objectives = [
             objective.with_columns(len(owners), 0, 0, unit * np.equal(owners, number))
             for number, objective in enumerate(objectives)

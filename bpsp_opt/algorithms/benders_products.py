@@ -159,7 +159,8 @@ class ProductSearch:
         on_columns = [sparse.vstack([each[own], sparse.csr_array((1, each.shape[1]))]) for own in self.columns]
         on_plans = [np.vstack([-np.transpose(own.plans), np.ones(len(own.plans))]) for own in self.products]
         rhs = np.concatenate([np.append(np.zeros(len(own)), 1.0) for own in self.columns])
-        matrix = sparse.hstack([sparse.vstack(on_columns), sparse.block_diag(on_plans)], format="csr")
+        on_shares = sparse.block_diag([sparse.coo_array(own) for own in on_plans])
+        matrix = sparse.hstack([sparse.vstack(on_columns), on_shares], format="csr")
         matrix.eliminate_zeros()
         return self.shared.with_columns(len(values), 0, np.inf, values).with_rows(matrix, EQUAL, rhs)
 

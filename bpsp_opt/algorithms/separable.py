@@ -229,7 +229,8 @@ def _with_segments(
         cost = np.pad(objective.cost, (0, width - len(objective.cost)))
         cost[places] = own.slope
         squares = None if objective.quadratic is None else resized(objective.quadratic, width, width)
-        instances.append(replace(instance, cost=cost, quadratic=squares, offset=objective.offset + own.value.sum()))
+        offset = objective.offset + float(own.value.sum())
+        instances.append(replace(instance, cost=cost, quadratic=squares, offset=offset))
     return instances
 
 

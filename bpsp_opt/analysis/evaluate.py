@@ -164,7 +164,7 @@ def _variance_of_risk(judge: Judge, x: Floats, evaluation: Evaluation) -> float:
     for points in (inner, predictive.nested_points(draws, INNER, rng, centred=False)[1]):
         losses = job.program.losses(x, job.sample(predictive.given(latents, points, INNER)))
         risks.append(losses.reshape(draws, INNER).mean(axis=1))
-    return max(0.0, float(np.cov(*risks)[0, 1])) if predictive.belief.width else 0.0
+    return max(0.0, float(np.cov(np.array(risks, float))[0, 1])) if predictive.belief.width else 0.0
 
 
 def evaluate(

@@ -192,7 +192,7 @@ class Gap(Reported):
         ]
         against_truth = [
             (f"Against the truth, with probability {percent}", ""),
-            ("  regret", f"under {number(self.regret)} (mean {number(self.regrets.mean())})"),
+            ("  regret", f"under {number(self.regret)} (mean {number(float(self.regrets.mean()))})"),
             ("  distance in value", f"under {number(self.true_value_distance)}"),
             ("  distance in decision", f"under {number(self.true_decision_distance)}"),
         ]

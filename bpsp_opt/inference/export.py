@@ -53,7 +53,6 @@ def _evaluated(model: Model, latents: dict[str, Floats], data: list[Data], width
 
 def to_arviz(model: Model, chains: dict[str, Floats]) -> Any:
     try:
-        import arviz
         import xarray as xr
     except ImportError:
         raise ModelError("to_arviz needs ArviZ. Install it with `pip install arviz`.") from None

@@ -94,7 +94,7 @@ def _adapted(density: Density, proposal: Proposal, n: int, rng: np.random.Genera
         if sizes.min() > GOOD * n or sizes.min() < HOPELESS * n / proposal.used.max() or refit == refits:
             break
         proposal = proposal.refitted(z, weights * sizes)
-    return proposal, sizes.min() / n
+    return proposal, float(sizes.min()) / n
 
 
 def _checked(density: Density, proposal: Proposal, n: int, rng: np.random.Generator) -> Weighted | None:

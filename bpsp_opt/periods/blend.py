@@ -70,7 +70,7 @@ def cheapest_blend(policies: list[Policy], paths: Paths, margins: Floats) -> Ble
         [sparse.csr_array(((entries * z[terms.column]) @ weights, places), shape) for _, z in runs]
     )
     matrix = sparse.csr_array(sparse.vstack([achieved, sparse.hstack([sparse.eye_array(count)] * len(runs))]))
-    sense = np.repeat([AT_LEAST, EQUAL], shape)
+    sense = np.repeat([AT_LEAST, EQUAL], np.array(shape))
     rhs, zeros = np.append(levels.rhs.weighted(features, weights) + margins, np.ones(count)), np.zeros(len(cost))
     sizes = abs(matrix).max(axis=1).toarray().ravel().clip(1e-300)
     matrix = sparse.csr_array(matrix / sizes[:, None])

@@ -73,7 +73,7 @@ def train(
 def _is_small(stages: Stages) -> bool:
     terms = stages.form.matrix
     carried = np.unique(terms.column[stages.rows[terms.row] > stages.columns[terms.column]])
-    integers = np.bincount(stages.columns, stages.form.integer).max()
+    integers = int(np.bincount(stages.columns, stages.form.integer).max())
     return len(carried) <= JOINT_STATES * stages.count and integers <= JOINT_INTEGERS
 
 

@@ -63,7 +63,7 @@ def _sums(members: Mask, values: Mask) -> Floats:
     """Phases x series, from members as phases x rows x series (or x 1)."""
     if members.shape[2] == 1:
         return members[..., 0].astype(np.float32) @ values
-    return np.sum(members & values, axis=1)
+    return np.sum(members & values, axis=1, dtype=float)
 
 
 @quietly

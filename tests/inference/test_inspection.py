@@ -80,7 +80,7 @@ def test_summary_and_loo_agree_with_pymc():
     found = arviz.summary(ours).loc[expected.index]
     assert (np.abs(found["mean"] - expected["mean"]) < 0.1 * expected["sd"]).all()
     np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.1)
-    np.testing.assert_allclose(*(arviz.loo(x, pointwise=True).loo_i.values for x in (ours, theirs)), atol=0.06)
+    np.testing.assert_allclose(*(arviz.loo(x, pointwise=True).elpd_i.values for x in (ours, theirs)), atol=0.06)
 
 
 def test_normals_that_no_data_involve_are_fitted_and_drawn_exactly():

@@ -165,7 +165,7 @@ class Chains:
             entries = span.stop - span.start
             sizes[span] *= max(1.0, chdtri(halves - 1, FALSE_ALARM / max(1, entries)) / (halves - 1))
             sizes[span] *= 2 if entries >= MANY and not self.jumps else 1
-        return max(self.wanted, 8 * halves) / max(sizes.min(), 1e-9), int(np.argmin(sizes))
+        return max(self.wanted, 8 * halves) / max(float(sizes.min()), 1e-9), int(np.argmin(sizes))
 
     @staticmethod
     def _is_diverging(kernel: hmc.Kernel) -> Mask:

@@ -43,7 +43,8 @@ class Stretch:
     @classmethod
     @quietly
     def of(cls, density: Density, coordinate: int, centre: Floats, sd: Floats) -> Stretch:
-        blocks, rates, stacks = density.blocks, np.zeros(density.dim), []
+        blocks, rates = density.blocks, np.zeros(density.dim)
+        stacks: list[Floats] = []
         step = np.where(np.arange(density.dim) == coordinate, sd, 0.0)
         below, above = (block_curvatures(density, blocks, centre + side * step, sd) for side in (-1, 1))
         for group, low, high in zip(blocks.groups, below, above):

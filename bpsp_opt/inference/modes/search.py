@@ -40,7 +40,7 @@ class Modes:
 
     def pruned(self, depth: float) -> Modes:
         """Without the modes that have `depth` nats less mass than the best of their block."""
-        least = np.max([part.log_weight for part in self.components], axis=0) - depth
+        least = np.stack([part.log_weight for part in self.components]).max(axis=0) - depth
         kept = [replace(x, log_weight=np.where(x.log_weight > least, x.log_weight, -np.inf)) for x in self.components]
         return replace(self, components=[part for part in kept if part.log_weight.max() > -np.inf])
 
@@ -50,7 +50,7 @@ class Modes:
 
     def proposal(self) -> Proposal:
         """With two wide components, for mass that no peak shows. One of them is never refitted."""
-        best = np.max([part.log_weight for part in self.components], axis=0)
+        best = np.stack([part.log_weight for part in self.components]).max(axis=0)
         wide = replace(self.wide, log_weight=best - np.log(10))
         return Proposal(self.blocks, [*self.components, wide, replace(wide, adapts=False)])
 
@@ -139,7 +139,7 @@ class _Search:
         return has_news
 
     def _best(self) -> Floats:
-        return np.max([part.log_weight for part in self.components], axis=0)
+        return np.stack([part.log_weight for part in self.components]).max(axis=0)
 
     def result(self, wide: Component) -> Modes:
         return Modes(self.blocks, self.components, wide, self.strays, self.is_crowded).pruned(self.depth)

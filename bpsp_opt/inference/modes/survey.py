@@ -76,7 +76,7 @@ class Survey:
 
     @property
     def most_modes(self) -> int:
-        return int(max([len(self.fits), *(modes.counts.max() for modes in self._local)]))
+        return max([len(self.fits), *(int(modes.counts.max()) for modes in self._local)])
 
     @cached_property
     def narrowest(self) -> Floats:

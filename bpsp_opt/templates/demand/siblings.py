@@ -107,7 +107,7 @@ class Hierarchy:
         self.priors = [sd**2, *[self.own_prior / 2] * len(groups)]
         self.variances, self.own_variance = list(self.priors), self.own_prior
         self.effects = [np.zeros((layer.codes.max() + 1, len(mean))) for layer in self.layers]
-        self.covariances = [np.zeros((*effect.shape, len(mean))) for effect in self.effects]
+        self.covariances: list[Floats] = [np.zeros((*effect.shape, len(mean))) for effect in self.effects]
         self.oddness = np.ones((count, len(mean)))  # each series' own variance, over the usual one
         self.centres = self.values = np.tile(mean, (count, 1))
 

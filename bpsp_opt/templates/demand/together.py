@@ -101,5 +101,5 @@ def _loadings(covariances: Floats, errors: Floats, has_others: Mask) -> Floats:
     if not has_others.any() or (mean := covariances[has_others].mean()) <= 0:
         return np.zeros(len(covariances))
     noise = errors[has_others].mean() + 1e-12
-    signal = max(covariances[has_others].var() - noise, 0)
+    signal = max(float(covariances[has_others].var() - noise), 0)
     return has_others * np.clip((mean + signal / (signal + noise) * (covariances - mean)) / np.sqrt(mean), -1, 1)
