@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
 from scipy import optimize, sparse
+from scipy.linalg import block_diag
 
 import bpsp_opt as bp
 
