@@ -92,8 +92,26 @@ class IndependentParticles(Particles):
     def _at(self, index: Ints) -> dict[str, Floats]:
         return {name: np.take_along_axis(x, index[:, self.block_of[name]], axis=0) for name, x in self.values.items()}
 
+    @cached_property
+    def _guide(self) -> tuple[Ints, Floats]:
+        """For each block, the first draw that reaches each of as many even levels (Chen and Asau, 1974).
+
+        The weights come too, summed and flat, with an end for each block that no point passes.
+        """
+        levels = np.arange(len(self.weights)) / len(self.weights)
+        starts = np.array([row.searchsorted(levels) for row in self._cumulative], dtype=np.int32)
+        return starts.ravel(), np.column_stack([self._cumulative, np.full(self.width, np.inf)]).ravel()
+
     def latents(self, points: Floats) -> dict[str, Floats]:
-        return self._at(np.array([row.searchsorted(u) for row, u in zip(self._cumulative, points.T)]).T)
+        """A binary search in each block would take longer than drawing the outcomes does."""
+        (starts, reached), count, u = self._guide, len(self.weights), points.T.ravel()
+        first = np.repeat(np.arange(self.width) * count, len(points))
+        index = first + starts[first + np.minimum((u * count).astype(int), count - 1)]
+        behind = np.flatnonzero(reached[index] < u)
+        while behind.size:
+            index[behind] += 1
+            behind = behind[reached[index[behind]] < u[behind]]
+        return self._at((index - first).reshape(self.width, -1).T)
 
     def _part(self, own: Ints) -> IndependentParticles:
         index = np.nonzero(own.T)[1].reshape(self.width, -1).T
