@@ -88,8 +88,8 @@ class Highs:
             status = self.model.getModelStatus()
             if status in ENDINGS:
                 return ENDINGS[status]
-            self.model.clearSolver()  # a warm start, or the lack of presolve, can leave it lost
-            self.set(presolve="choose")
+            self.model.clearSolver()  # a warm start, or the lack of presolve or scaling, can leave it lost
+            self.set(presolve="choose", simplex_scale_strategy=2)
         raise SolverError(
             f"HiGHS failed ({self.model.modelStatusToString(status)}). Look for numbers of wildly different "
             "sizes within one constraint."

@@ -21,6 +21,8 @@ from bpsp_opt.reformulate.units import FEASIBILITY, cost_unit
 
 BATCH_ROWS, BATCH_ENTRIES = 40, 40_000  # past these, HiGHS's sparse pivots beat dense ones in a batch
 BATCH_VALUES = 1 << 22  # held at once by a batch that keeps no bases
+# A warm solve takes a few pivots. Scaling the program again, or exact edge weights, would take longer than they do.
+FEW_PIVOTS = {"presolve": "off", "simplex_scale_strategy": 0, "simplex_dual_edge_weight_strategy": 1}
 LANES = 4  # scenarios are dealt to this many solvers on any machine, so results do not depend on its cores
 LEAST_PER_LANE = 16
 CLEARLY_INFEASIBLE = 100 * FEASIBILITY  # a mean violation of the rows; HiGHS judges a smaller one
@@ -136,9 +138,9 @@ class LinearRecourse:
         instance = Instance(
             costs[:, 0] / unit, form.lower[later], form.upper[later], form.integer[later], matrix, form.sense, rhs
         )
-        return instance if len(self.cost) else instance.with_columns(
-            1, 0, 0
-        ), unit  # HiGHS skips a model with no columns
+        if not len(self.cost):  # HiGHS skips a model with no columns
+            instance = instance.with_columns(1, 0, 0)
+        return instance, unit
 
     def _batch(self, solves: _Solves) -> _Batch | None:
         """Started from the basis of the average scenario or, if that is infeasible, of one that cannot be."""
@@ -180,7 +182,7 @@ class LinearRecourse:
 
     def _one_by_one(self, solves: _Solves, lane: Ints, bases: dict[int, highspy.HighsBasis] | None) -> None:
         instance, unit = self._instance(solves.rhs[lane[0]], solves.features)
-        highs = Highs(instance, presolve="off")
+        highs = Highs(instance, **FEW_PIVOTS)
         model, varying = highs.model, self.inner.where(self.inner.value.uncertain)
         rows = np.arange(len(instance.rhs), dtype=np.int32)
         priced = np.flatnonzero(self.cost.uncertain).astype(np.int32)

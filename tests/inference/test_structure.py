@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import bpsp_opt as bp
 from bpsp_opt.inference import hierarchies
+from bpsp_opt.inference.beliefs import IndependentParticles
 from bpsp_opt.inference.mcmc import chains, hmc
 from bpsp_opt.inference.mcmc.stretches import Stretch
 from bpsp_opt.inference.preconditioner import Preconditioner
@@ -151,3 +152,12 @@ def test_divergences_are_an_error_with_a_remedy_for_the_distribution(monkeypatch
     monkeypatch.setattr(hmc, "DIVERGENT", 20.0)
     with pytest.raises(bp.SolverError, match=r"of the moves diverged.*'cv'.*NegativeBinomial"):
         bp.fit(gamma_poisson()[0]).refine()
+
+
+def test_resampling_blocks_inverts_each_ones_weights():
+    rng = np.random.default_rng(0)
+    weights = rng.lognormal(0, 4, (200, 7)) * (rng.random((200, 7)) < 0.6)
+    draws, points = np.tile(np.arange(200.0)[:, None], 7), rng.random((500, 7))
+    found = IndependentParticles({"x": draws}, weights, None, {"x": np.arange(7)}).latents(points)["x"]
+    for block, own in enumerate(weights.T):
+        np.testing.assert_array_equal(found[:, block], np.searchsorted(own.cumsum() / own.sum(), points[:, block]))
