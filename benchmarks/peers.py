@@ -1,6 +1,7 @@
 """The peers' inference, and mpi-sppy's extensive form."""
 
 import inspect
+import os
 from functools import partial
 
 import numpy as np
@@ -31,6 +32,7 @@ def nuts(job, t, draws, judging=False):
     """Two chains side by side: 500 draws each; for the judge, in double precision and 2,000 where affordable."""
     import numpyro
 
+    os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="  # in JAX 0.12 it leaks with parallel chains
     numpyro.set_host_device_count(2)
     numpyro.enable_x64(judging)
     import jax
