@@ -26,7 +26,7 @@ def pytest_configure(config):
         import numpy as np
 
         sequence = np.random.SeedSequence
-        np.random.SeedSequence = lambda seed, **options: sequence(seed + 1000 * offset, **options)
+        np.random.SeedSequence = lambda seed=None, **options: sequence((seed or 0) + 1000 * offset, **options)
 
 
 def pytest_collection_finish():

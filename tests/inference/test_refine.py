@@ -62,12 +62,14 @@ def test_the_preconditioner_is_the_exact_covariance_of_an_arrow():
 
 
 def test_hmc_on_hundreds_of_correlated_latents():
+    """One run leaves each of 406 sds an error of about 4%, so three are averaged."""
     model, mean, covariance = two_way(200)
-    refined = bp.fit(model).refine()
-    summary, sd = refined.summary(), np.sqrt(np.diag(covariance))
-    assert "HMC" in refined.family
-    assert np.abs((summary["mean"] - mean) / sd).max() < 0.2
-    np.testing.assert_allclose(summary["sd"], sd, rtol=0.12)
+    runs = [bp.fit(model).refine(seed) for seed in range(3)]
+    means, sds = np.mean([run.summary()[["mean", "sd"]] for run in runs], axis=0).T
+    sd = np.sqrt(np.diag(covariance))
+    assert all("HMC" in run.family for run in runs)
+    assert np.abs((means - mean) / sd).max() < 0.2
+    np.testing.assert_allclose(sds, sd, rtol=0.12)
 
 
 def test_chains_that_do_not_mix_raise(monkeypatch):
