@@ -18,7 +18,6 @@ from bpsp_opt.sampling import generator
 FAMILIES = ("auto", "meanfield", "fullrank", "lowrank", "student", "laplace", "sandwich", "map", "mle")
 DENSE_FAMILIES = ("fullrank", "student", "laplace", "sandwich")
 MAX_DENSE = 2000  # latent values under a full covariance matrix
-FEW_NEW = 0.01  # the share of new latent values up to which an update needs no rough fit
 STUDENT_DFS = (30.0, 10.0, 5.0, 3.0)
 
 
@@ -100,11 +99,11 @@ def _updated(density: Density, family: str, start: Posterior, seed: int) -> Post
         return _fitted(density, family, elbo.rough_fit(density, rng), seed)
     q = warm_start.carried_over(density, start.q or warm_start.moments(earlier, start.belief), source, family)
     curvature = start.optimum.bound.curvature if start.optimum and start.family == family else None
-    if is_new.mean() > FEW_NEW:
+    if is_new.any():
         q, curvature = elbo.rough_fit(density, rng, q.mean, q.sd), None
     if curvature is not None:
-        is_all_kept = np.array_equal(np.sort(source[~is_new]), np.arange(earlier.dim))
-        curvature = curvature.moved(np.argsort(source)[is_new.sum() :], q.sd) if is_all_kept else None
+        is_all_kept = np.array_equal(np.sort(source), np.arange(earlier.dim))
+        curvature = curvature.moved(np.argsort(source), q.sd) if is_all_kept else None
     return _fitted(density, family, q, seed, is_near=True, curvature=curvature)
 
 
