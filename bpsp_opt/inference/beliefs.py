@@ -59,11 +59,10 @@ class Particles:
 
     @cached_property
     def _cumulative(self) -> Floats:
-        """Blocks x draws."""
-        return np.cumsum(np.ascontiguousarray(self.weights.reshape(len(self.weights), -1).T), axis=1)[:, :-1]
+        return np.cumsum(self.weights)[:-1]
 
     def latents(self, points: Floats) -> dict[str, Floats]:
-        index = np.searchsorted(self._cumulative[0], points[:, 0]) if self.width else np.zeros(len(points), int)
+        index = np.searchsorted(self._cumulative, points[:, 0]) if self.width else np.zeros(len(points), int)
         return {name: array[index] for name, array in self.values.items()}
 
     def independent(self, count: int) -> list[Particles]:
@@ -99,8 +98,9 @@ class IndependentParticles(Particles):
         The weights come too, summed and flat, with an end for each block that no point passes.
         """
         levels = np.arange(len(self.weights)) / len(self.weights)
-        starts = np.array([row.searchsorted(levels) for row in self._cumulative], dtype=np.int32)
-        return starts.ravel(), np.column_stack([self._cumulative, np.full(self.width, np.inf)]).ravel()
+        reached = np.cumsum(np.ascontiguousarray(self.weights.T), axis=1)
+        reached[:, -1] = np.inf
+        return np.array([row.searchsorted(levels) for row in reached], dtype=np.int32).ravel(), reached.ravel()
 
     def latents(self, points: Floats) -> dict[str, Floats]:
         """A binary search in each block would take longer than drawing the outcomes does."""

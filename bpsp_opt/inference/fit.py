@@ -99,11 +99,10 @@ def _updated(density: Density, family: str, start: Posterior, seed: int) -> Post
         return _fitted(density, family, elbo.rough_fit(density, rng), seed)
     q = warm_start.carried_over(density, start.q or warm_start.moments(earlier, start.belief), source, family)
     curvature = start.optimum.bound.curvature if start.optimum and start.family == family else None
+    has_same_latents = np.array_equal(np.sort(source), np.arange(earlier.dim))
+    curvature = curvature.moved(np.argsort(source)) if curvature is not None and has_same_latents else None
     if is_new.any():
-        q, curvature = elbo.rough_fit(density, rng, q.mean, q.sd), None
-    if curvature is not None:
-        is_all_kept = np.array_equal(np.sort(source), np.arange(earlier.dim))
-        curvature = curvature.moved(np.argsort(source), q.sd) if is_all_kept else None
+        q = elbo.rough_fit(density, rng, q.mean, q.sd)
     return _fitted(density, family, q, seed, is_near=True, curvature=curvature)
 
 

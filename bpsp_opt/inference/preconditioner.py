@@ -101,10 +101,10 @@ class Preconditioner:
         held = [self.border, *self.roots.groups, *(band.tracks for band in self.bands)]
         return any(np.abs(np.log(self.sd[own] / sd[own])).max(initial=0) > STALE for own in held)
 
-    def moved(self, places: Ints, sd: Floats) -> Preconditioner:
-        """With each coordinate at a new place among `len(sd)`. The others are uncorrelated, with their `sd`."""
-        sd, coupling = sd.copy(), np.zeros((len(self.border), len(sd)))
-        sd[places], coupling[:, places] = self.sd, self.coupling
+    def moved(self, places: Ints) -> Preconditioner:
+        """With each coordinate at a new place."""
+        sources = np.argsort(places)
+        sd, coupling = self.sd[sources], self.coupling[:, sources]
         roots = BlockMatrix([places[group] for group in self.roots.groups], self.roots.stacks)
         bands = [replace(band, tracks=places[band.tracks]) for band in self.bands]
         return Preconditioner(sd, places[self.border], self.border_root, roots, bands, coupling)
